@@ -1,0 +1,52 @@
+// The elementwise sum of any number of tensors, from left to right.
+#include "cpu/runtime/parallel.h"
+#include "cpu/runtime/registry.h"
+#include "cpu/simd/sum_rows.h"
+
+namespace ms_ops {
+namespace {
+
+using namespace simd;
+
+constexpr int64_t kBlock = 1024;  // Elements; threads split the tensors at multiples of it.
+
+// T is unsigned, so that overflow wraps.
+template <class T>
+void SumIntegers(T *out, const std::vector<const T *> &terms, int64_t begin, int64_t end, bool stream) {
+  typedef T Integers __attribute__((vector_size(sizeof(Words))));
+  constexpr int kWordsPerElement = sizeof(T) / sizeof(uint32_t);
+  ForEachVector(begin * kWordsPerElement, end * kWordsPerElement, [&](int64_t at, auto lanes) {
+    Integers sum{};
+    for (const T *term : terms) sum += Integers(LoadRaw(reinterpret_cast<const uint32_t *>(term) + at, lanes));
+    StoreRaw(reinterpret_cast<uint32_t *>(out) + at, Words(sum), lanes, stream);
+  });
+}
+
+template <class T>
+void AddTensors(const Call &call) {
+  std::vector<const T *> terms;
+  for (const Tensor &input : call.inputs) terms.push_back(static_cast<const T *>(input.data));
+  T *out = static_cast<T *>(call.outputs[0].data);
+  const int64_t size = call.outputs[0].size(), bytes_per_element = (terms.size() + 1) * sizeof(T);
+  const bool stream = ShouldStream(out, kBlock, size * bytes_per_element);
+  ParallelFor(DivideRoundingUp(size, kBlock), kBlock * bytes_per_element, [&](int64_t first, int64_t last) {
+    const int64_t begin = first * kBlock, end = std::min(size, last * kBlock);
+    if constexpr (std::is_integral_v<T>) {
+      SumIntegers(out, terms, begin, end, stream);
+    } else {
+      SumRows(out, terms.data(), nullptr, terms.size(), begin, end, stream);
+    }
+  });
+}
+
+void AddN(const Call &call) {
+  const DType dtype = call.outputs[0].dtype;
+  if (dtype == DType::kInt32) return AddTensors<uint32_t>(call);
+  if (dtype == DType::kInt64) return AddTensors<uint64_t>(call);
+  WithFloatType(dtype, [&](auto type) { AddTensors<decltype(type)>(call); });
+}
+
+MS_OPS_KERNEL("add_n", AddN);
+
+}  // namespace
+}  // namespace ms_ops

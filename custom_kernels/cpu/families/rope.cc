@@ -1,0 +1,232 @@
+// Rotary position embedding and its gradients: the order in which rows are visited, so that tables stay in cache.
+#include <numeric>
+
+#include "cpu/families/rope_row.h"
+#include "cpu/runtime/parallel.h"
+#include "cpu/runtime/registry.h"
+
+namespace ms_ops {
+namespace {
+
+enum Mode { kHalf, kInterleave, kQuarter, kInterleaveHalf };
+
+// Any broadcast of up to three leading axes is x[groups, repeats, positions, heads] against table[groups, positions].
+struct Geometry {
+  int64_t groups = 1, repeats = 1, positions = 1, heads = 1;
+  RowShape row;
+
+  Geometry(const Tensor &x, const Tensor &table, int64_t mode) {
+    const int last = x.rank - 1;
+    row = {x.shape[last], table.shape[last], table.shape[last] / (mode == kQuarter ? 4 : 2)};
+    int axis = last - 1;
+    const auto take_axes = [&](int64_t &extent, bool broadcast) {
+      for (; axis >= 0 && (x.shape[axis] == 1 || (table.shape[axis] == 1) == broadcast); --axis) {
+        extent *= x.shape[axis];
+      }
+    };
+    take_axes(heads, true);
+    take_axes(positions, false);
+    take_axes(repeats, true);
+    take_axes(groups, false);
+  }
+
+  int64_t rows() const { return groups * repeats * positions * heads; }
+
+  // A run is the rows of one group and repeat.
+  int64_t run_rows() const { return positions * heads; }
+  int64_t RunOffset(int64_t group, int64_t repeat) const { return (group * repeats + repeat) * run_rows() * row.width; }
+
+  template <class T>
+  bool Streams(const T *output, int tensors) const {
+    return ShouldStream(output, std::gcd(row.pairs, row.width), tensors * rows() * row.width * sizeof(T));
+  }
+};
+
+// What a pass over the rows computes.
+enum Task { kForward = 1, kInputGradient = 2, kTableGradients = 4 };
+
+template <class Rotate, int kTasks>
+class Pass {
+  using T = typename Rotate::T;
+  using Table = typename Rotate::Table;
+  static constexpr bool kRotates = kTasks & (kForward | kInputGradient), kSums = kTasks & kTableGradients;
+  static constexpr int kTensors = 1 + kRotates + kSums;
+
+ public:
+  Pass(const Call &call, const Geometry &geometry)
+      : geometry_(geometry),
+        in_(static_cast<const T *>(call.inputs[0].data)),
+        x_(kSums ? static_cast<const T *>(call.inputs[3].data) : nullptr),
+        cos_(static_cast<const Table *>(call.inputs[1].data)),
+        sin_(static_cast<const Table *>(call.inputs[2].data)),
+        out_(kRotates ? static_cast<T *>(call.outputs[0].data) : nullptr),
+        dcos_(kSums ? static_cast<Table *>(call.outputs[kRotates].data) : nullptr),
+        dsin_(kSums ? static_cast<Table *>(call.outputs[kRotates + 1].data) : nullptr),
+        stream_(kRotates && geometry.Streams(out_, kTensors)) {}
+
+  void Run() const {
+    const Geometry &g = geometry_;
+    if (g.rows() == 0 || g.row.width == 0) {
+      if constexpr (kSums) {
+        for (Table *gradient : {dcos_, dsin_}) std::fill_n(gradient, g.groups * g.positions * g.row.table_width, Table{});
+      }
+    } else if constexpr (kSums) {
+      RunByTableRows();
+    } else {
+      RunByTiles();
+    }
+  }
+
+ private:
+  static constexpr int64_t kTileElements = 16384;
+
+  int64_t row_bytes() const { return kTensors * geometry_.row.width * sizeof(T); }
+  int64_t tile_rows() const { return DivideRoundingUp(kTileElements, geometry_.row.width); }
+
+  // Rows [begin, end) of a run. `sums` belongs to the position of the first one, and later positions follow it.
+  [[gnu::flatten, gnu::noinline]] void VisitRows(int64_t group, int64_t repeat, int64_t begin, int64_t end,
+                                                 [[maybe_unused]] float *sums) const {
+    // Copies, because the compiler must assume that vector stores overwrite members.
+    const Pass pass = *this;
+    const Geometry &g = pass.geometry_;
+    int64_t at = g.RunOffset(group, repeat) + begin * g.row.width;
+    int64_t table_at = (group * g.positions + begin / g.heads) * g.row.table_width;
+    for (int64_t row = begin, head = begin % g.heads; row < end; ++row, at += g.row.width) {
+      if constexpr (kRotates) {
+        constexpr auto rotate = kTasks == kForward ? Rotate::Forward : Rotate::Backward;
+        rotate(g.row, pass.out_ + at, pass.in_ + at, pass.cos_ + table_at, pass.sin_ + table_at, pass.stream_);
+      }
+      if constexpr (kSums) Rotate::AddTableGradients(g.row, sums, pass.in_ + at, pass.x_ + at);
+      if (++head == g.heads) {
+        head = 0;
+        table_at += g.row.table_width;
+        if constexpr (kSums) sums += 2 * g.row.table_width;
+      }
+    }
+  }
+
+  // A tile of a run is visited in every repeat before the next tile, while its table rows are still in cache.
+  void RunByTiles() const {
+    const Geometry &g = geometry_;
+    const int64_t tile = std::min(tile_rows(), g.run_rows()), tiles = DivideRoundingUp(g.run_rows(), tile);
+    ParallelFor(g.groups * tiles * g.repeats, tile * row_bytes(), [&](int64_t first, int64_t last) {
+      for (int64_t item = first; item < last; ++item) {
+        const int64_t begin = item / g.repeats % tiles * tile;
+        VisitRows(item / g.repeats / tiles, item % g.repeats, begin, std::min(begin + tile, g.run_rows()), nullptr);
+      }
+    });
+  }
+
+  // One thread sums all the terms of a tile of positions. If that makes too few tiles to share out, the terms are cut
+  // into parts that are added afterwards. The cuts depend on shapes alone, so the thread count cannot change a result.
+  void RunByTableRows() const {
+    constexpr int64_t kEnoughItems = 64, kFewestTerms = 64;
+    const Geometry &g = geometry_;
+    const int64_t tile = std::min(DivideRoundingUp(tile_rows(), g.heads), g.positions);
+    const int64_t tiles_per_group = DivideRoundingUp(g.positions, tile), tiles = g.groups * tiles_per_group;
+    const int64_t terms = g.repeats * g.heads, tile_floats = tile * 2 * g.row.table_width;
+    const int64_t parts = std::max<int64_t>(1, std::min(kEnoughItems / tiles, terms / kFewestTerms));
+    const auto tile_at = [&](int64_t index) {
+      const int64_t begin = index % tiles_per_group * tile;
+      return Tile{index / tiles_per_group, begin, std::min(begin + tile, g.positions)};
+    };
+
+    std::vector<float> part_sums(parts > 1 ? tiles * parts * tile_floats : 0);
+    ParallelFor(tiles * parts, tile * terms / parts * row_bytes(), [&](int64_t first, int64_t last) {
+      std::vector<Floats> aligned(DivideRoundingUp(tile_floats, kLanes));
+      float *sums = reinterpret_cast<float *>(aligned.data());
+      for (int64_t item = first; item < last; ++item) {
+        const int64_t part = item % parts;
+        std::fill_n(sums, tile_floats, 0.0f);
+        SumTerms(tile_at(item / parts), terms * part / parts, terms * (part + 1) / parts, sums);
+        if (parts == 1) {
+          WriteTile(tile_at(item), sums);
+        } else {
+          std::copy_n(sums, tile_floats, part_sums.data() + item * tile_floats);
+        }
+      }
+    });
+    if (parts == 1) return;
+    ParallelFor(tiles, parts * tile_floats * sizeof(float), [&](int64_t first, int64_t last) {
+      for (int64_t index = first; index < last; ++index) {
+        float *total = part_sums.data() + index * parts * tile_floats;
+        for (int64_t part = 1; part < parts; ++part) {
+          for (int64_t i = 0; i < tile_floats; ++i) total[i] += total[part * tile_floats + i];
+        }
+        WriteTile(tile_at(index), total);
+      }
+    });
+  }
+
+  struct Tile {
+    int64_t group, begin, end;  // Positions [begin, end) of a group.
+  };
+
+  // Term repeat * heads + head of each position, for the terms in [first, last).
+  void SumTerms(Tile tile, int64_t first, int64_t last, float *sums) const {
+    const int64_t heads = geometry_.heads;
+    for (int64_t repeat = first / heads; repeat * heads < last; ++repeat) {
+      const int64_t first_head = std::max<int64_t>(first - repeat * heads, 0);
+      const int64_t last_head = std::min(last - repeat * heads, heads);
+      if (last_head - first_head == heads) {
+        VisitRows(tile.group, repeat, tile.begin * heads, tile.end * heads, sums);
+        continue;
+      }
+      for (int64_t position = tile.begin; position < tile.end; ++position) {
+        VisitRows(tile.group, repeat, position * heads + first_head, position * heads + last_head,
+                  sums + (position - tile.begin) * 2 * geometry_.row.table_width);
+      }
+    }
+  }
+
+  void WriteTile(Tile tile, const float *sums) const {
+    const Geometry &g = geometry_;
+    for (int64_t position = tile.begin; position < tile.end; ++position, sums += 2 * g.row.table_width) {
+      const int64_t at = (tile.group * g.positions + position) * g.row.table_width;
+      Rotate::WriteTableGradients(g.row, dcos_ + at, dsin_ + at, sums);
+    }
+  }
+
+  Geometry geometry_;
+  const T *in_, *x_;  // in_ is x going forward and dy going backward.
+  const Table *cos_, *sin_;
+  T *out_;
+  Table *dcos_, *dsin_;
+  bool stream_;
+};
+
+template <int kTasks, class T, class Table>
+void RunInMode(const Call &call) {
+  const int64_t mode = call.Int("mode");
+  const Geometry geometry(call.inputs[0], call.inputs[1], mode);
+  switch (mode) {
+    case kHalf:
+    case kQuarter: return Pass<Rotation<T, Table, Halves, Halves>, kTasks>(call, geometry).Run();
+    case kInterleave: return Pass<Rotation<T, Table, Neighbours, Neighbours>, kTasks>(call, geometry).Run();
+    case kInterleaveHalf: return Pass<Rotation<T, Table, Neighbours, Halves>, kTasks>(call, geometry).Run();
+    default: throw std::invalid_argument("mode is " + std::to_string(mode) + ", but must be 0, 1, 2 or 3");
+  }
+}
+
+template <int kTasks>
+void RunTasks(const Call &call) {
+  WithFloatType(call.inputs[0].dtype, [&](auto type) {
+    using T = decltype(type);
+    if (call.inputs[1].dtype == DType::kFloat32) return RunInMode<kTasks, T, float>(call);
+    if (call.inputs[1].dtype == call.inputs[0].dtype) return RunInMode<kTasks, T, T>(call);
+    throw std::invalid_argument("cos and sin must be float32 or have the dtype of the tensor they rotate");
+  });
+}
+
+constexpr Kernel Rope = RunTasks<kForward>;                                 // x, cos, sin -> y
+constexpr Kernel RopeGrad = RunTasks<kInputGradient>;                       // dy, cos, sin -> dx
+constexpr Kernel TableGrad = RunTasks<kTableGradients>;                     // dy, cos, sin, x -> dcos, dsin
+constexpr Kernel FullGrad = RunTasks<kInputGradient | kTableGradients>;  // dy, cos, sin, x -> dx, dcos, dsin
+
+MS_OPS_KERNEL("rope", Rope);
+MS_OPS_KERNEL("rope_grad", RopeGrad);
+MS_OPS_KERNEL("rope_table_grad", TableGrad);
+MS_OPS_KERNEL("rope_full_grad", FullGrad);
+
+}  // namespace
+}  // namespace ms_ops

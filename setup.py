@@ -1,0 +1,116 @@
+"""Builds the native libraries. They use neither Python.h nor MindSpore, so one wheel serves every Python version."""
+
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path("custom_kernels")
+FAMILIES = ROOT / "cpu" / "families"
+LIBRARIES = {
+    "libms_ops_cpu": ["common/*.cc", "cpu/*.cc", "cpu/runtime/*.cc", "cpu/families/*.cc"],
+}
+
+COMPILE_FLAGS = [
+    *("-O3", "-std=c++17", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", f"-I{ROOT}"),
+    "-D_GLIBCXX_USE_CXX11_ABI=0",  # MindSpore passes std::string in the old layout.
+    "-ffp-contract=off",  # Rounding must not depend on which multiplications the compiler chose to fuse.
+    "-fno-lto",  # See INSTRUCTION_SETS.
+]
+# nodelete: MindSpore closes the library while our threads still sleep in it.
+LINK_FLAGS = ["-shared", "-pthread", "-Wl,-z,nodelete", "-ldl"]
+
+# Each family is compiled once per entry. Objects are linked in this order, after all baseline code: the linker keeps
+# the first copy of an inline function (std::vector's, say), so no caller gets a copy wider than its own code.
+INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
+X86_INSTRUCTION_SETS = {
+    "avx2": ["-DMS_OPS_AVX2", "-mavx2", "-mf16c"],
+    "avx512": ["-DMS_OPS_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
+}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS |= X86_INSTRUCTION_SETS
+
+
+def words_of(variable: str, default: str = "") -> list[str]:
+    return shlex.split(os.environ.get(variable) or default)
+
+
+def make(target: Path, command: list[str], inputs: list[Path]) -> None:
+    """Runs the compiler unless `target` came from the same command and the same inputs."""
+    record = target.with_name(target.name + ".json")
+    recipe = json.dumps([command, {str(path): path.stat().st_mtime_ns for path in inputs}])
+    if target.exists() and record.exists() and record.read_text() == recipe:
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    record.unlink(missing_ok=True)
+    if subprocess.run([*command, "-o", str(target)], check=False).returncode:
+        raise SystemExit(f"error: this command failed: {shlex.join(command)}")
+    record.write_text(recipe)
+
+
+def install(library: Path, target: Path) -> None:
+    """Renames a copy into place, because overwriting a loaded library crashes the processes that use it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
+    shutil.copy2(library, draft)
+    draft.replace(target)
+
+
+class BuildLibraries(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def run(self) -> None:
+        compiler = words_of("CXX", "c++")
+        if not shutil.which(compiler[0]):
+            raise SystemExit(f"error: ms_ops needs a C++17 compiler, but {compiler[0]!r} was not found; set CXX")
+        for extension in self.extensions:
+            filename = self.get_ext_filename(extension.name)
+            library = Path(self.build_temp, filename)
+            objects = self.compile_objects(compiler, [Path(source) for source in extension.sources])
+            make(library, [*compiler, *map(str, objects), *LINK_FLAGS, *words_of("LDFLAGS")], objects)
+            install(library, Path(self.build_lib, filename))
+            if self.inplace:
+                install(library, Path(filename))
+
+    def compile_objects(self, compiler: list[str], sources: list[Path]) -> list[Path]:
+        """Returns the object files in link order."""
+        command = [*compiler, *words_of("CXXFLAGS"), *COMPILE_FLAGS]
+        if os.environ.get("MS_OPS_WERROR") == "1":
+            command.append("-Werror")
+        units = [(source, "baseline") for source in sources if source.parent != FAMILIES]
+        units += [(source, isa) for isa in INSTRUCTION_SETS for source in sources if source.parent == FAMILIES]
+
+        def compile_unit(unit: tuple[Path, str]) -> Path:
+            source, isa = unit
+            target = Path(self.build_temp, source.with_suffix(f".{isa}.o"))
+            unit_command = [*command, *INSTRUCTION_SETS.get(isa, []), str(source)]
+            rule = subprocess.run([*unit_command, "-MM", "-MG"], stdout=subprocess.PIPE, text=True, check=False).stdout
+            included = [Path(word) for word in rule.split() if Path(word).is_file()]
+            make(target, [*unit_command, "-c"], [source, *included])
+            return target
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return list(pool.map(compile_unit, units))
+
+
+class PlatformWheel(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=[
+        Extension(f"ms_ops._lib.{name}", [str(path) for pattern in patterns for path in sorted(ROOT.glob(pattern))])
+        for name, patterns in LIBRARIES.items()
+    ],
+    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": PlatformWheel},
+)
