@@ -1,0 +1,1 @@
+"""System tests: the public API, run on a device."""

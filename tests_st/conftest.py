@@ -1,0 +1,31 @@
+"""The `--device` option and the markers."""
+
+import gc
+
+import pytest
+
+pytest.register_assert_rewrite("tests_st.harness")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("CPU", "Ascend"), default="CPU", help="where the operators run")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: tests a promise that only the CPU kernels make")
+    config.addinivalue_line("markers", "slow: works on very large tensors")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu_only") and item.config.getoption("--device") != "CPU":
+        pytest.skip("only the CPU kernels make this promise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(request):
+    import mindspore as ms
+
+    name = request.config.getoption("--device")
+    ms.set_device(name)
+    gc.freeze()  # A Cell runs the collector when it compiles; scanning all of MindSpore would double that time.
+    return name

@@ -1,0 +1,76 @@
+"""Moving values between NumPy and MindSpore without a built-in operator, and comparing them."""
+
+import mindspore as ms
+import numpy as np
+from mindspore.common.np_dtype import bfloat16
+
+FLOATS = ("float32", "float16", "bfloat16")
+_ROUNDING_ERROR = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+_FP32_SUM_ERROR = 4e-6  # of the largest result
+
+
+def cast(values, dtype):
+    if dtype == "bfloat16":
+        return np.asarray(values, np.float32).astype(bfloat16)
+    return np.asarray(values).astype(dtype)
+
+
+def dtype_of(array):
+    return "bfloat16" if array.dtype == bfloat16 else array.dtype.name
+
+
+def is_float(dtype):
+    return dtype in _ROUNDING_ERROR
+
+
+def widen(array):
+    if dtype_of(array) == "bfloat16":
+        array = array.astype(np.float32)
+    return array.astype(np.float64) if is_float(dtype_of(array)) else array
+
+
+def draw(rng, shape, dtype):
+    if is_float(dtype):
+        return cast(rng.standard_normal(shape), dtype)
+    if np.dtype(dtype).kind == "c":
+        return cast(rng.standard_normal(shape) + 1j * rng.standard_normal(shape), dtype)
+    if dtype == "bool":
+        return cast(rng.integers(0, 2, shape), dtype)
+    # Too wide to survive a trip through a float, yet a sum of 128 does not overflow.
+    limits = np.iinfo(dtype)
+    shrink = 128 if limits.bits >= 32 else 1
+    return np.asarray(rng.integers(limits.min // shrink, limits.max // shrink, shape, dtype=dtype))
+
+
+def to_tensor(array):
+    return ms.Tensor(array.copy())
+
+
+def to_array(tensor):
+    return None if tensor is None else tensor.asnumpy().copy()
+
+
+def assert_close(actual, expected, dtype, *, rounded_once=True, label=""):
+    """Checks dtype, shape and values. `expected` is exact, or None for an output that must be absent."""
+    if expected is None:
+        assert actual is None, f"{label}: expected None"
+        return
+    assert actual is not None, f"{label}: got None"
+    assert (dtype_of(actual), actual.shape) == (dtype, expected.shape), label
+    if not is_float(dtype):
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
+        return
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
+    slack = _FP32_SUM_ERROR
+    # A chip may add in the input dtype, and a detour may round between its steps.
+    if not rounded_once or ms.get_context("device_target") != "CPU":
+        slack += 4 * _ROUNDING_ERROR[dtype]
+    actual = widen(actual)
+    if not (np.abs(actual - expected) < _ROUNDING_ERROR[dtype] * np.abs(expected) + slack * largest).all():
+        np.testing.assert_allclose(actual, expected, _ROUNDING_ERROR[dtype], slack * largest, err_msg=label)
+
+
+def assert_same_bits(actual, expected, label=""):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
+    same = actual.tobytes() == expected.tobytes()
+    assert same, f"{label}: the bits differ"
