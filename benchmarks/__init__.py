@@ -1,0 +1,1 @@
+"""Times ms_ops against its alternatives. Run `python -m benchmarks --help`."""

@@ -1,0 +1,41 @@
+"""What a family of operators hands to the contenders."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+
+Function = Callable[..., object]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One operator at one size.
+
+    Attributes:
+        operator, size: The labels of its rows.
+        inputs: Makes the arguments. Each contender casts the floating-point ones to the dtype being measured.
+        floats_moved, indices_moved: The elements that any implementation must read plus write. Indices are int32.
+        formulations: For each library, the named ways to compute the result from the arguments.
+    """
+
+    operator: str
+    size: str
+    inputs: Callable[[], tuple[np.ndarray, ...]]
+    floats_moved: int
+    formulations: Mapping[str, Mapping[str, Function]]
+    indices_moved: int = 0
+
+    def bytes_moved(self, dtype: str) -> int:
+        return self.floats_moved * ITEM_BYTES[dtype] + self.indices_moved * 4
+
+
+def uniform(*shapes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Seeded values in [-0.5, 0.5), one array for each shape."""
+    random = np.random.default_rng(0)
+    arrays = tuple(random.random(shape, np.float32) for shape in shapes)
+    for array in arrays:
+        array -= 0.5
+    return arrays

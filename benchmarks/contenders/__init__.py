@@ -1,0 +1,11 @@
+"""The table's columns. To add one, write a `Contender` and name it here."""
+
+from . import compiled, memory_copy
+from .entry import Contender
+
+CONTENDERS: dict[str, Contender] = {
+    "ours": compiled.ours,
+    "builtins": compiled.builtins,
+    "builtins-fp32": compiled.builtins_through_float32,
+    "copy": memory_copy.copies,
+}

@@ -1,0 +1,92 @@
+"""The contenders that run under `ms.jit`. PyNative mode would spin one core while it waits for a kernel."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn
+
+from ..case import Case, Function
+from .entry import Entry, Unavailable, sample
+
+_MISSING_KERNEL = re.compile(r"(?:Select CPU operator|Unsupported op )\[(\w+)\]")
+
+
+class _Compiled(nn.Cell):
+    """Unlike a bare `ms.jit`, a Cell compiles one function many times without a warning, and frees its graph."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+
+    @ms.jit
+    def construct(self, *tensors: Tensor) -> object:
+        return self.function(*tensors)
+
+
+def ours(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    tensors = _tensors(inputs, dtype)
+    return [_compile(name, function, tensors) for name, function in case.formulations["ms_ops"].items()]
+
+
+def builtins(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    return _compile_supported(case.formulations["mindspore"], _tensors(inputs, dtype))
+
+
+def builtins_through_float32(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    """Cast up, compose and cast back: the way round a built-in that lacks bfloat16."""
+    if dtype != "bfloat16":
+        return []
+    tensors, formulations = _tensors(inputs, dtype), case.formulations["mindspore"]
+    return [_compile(name, _through_float32(function), tensors) for name, function in formulations.items()]
+
+
+def _cast(tensors: Sequence[Tensor], source: object, target: object) -> list[Tensor]:
+    return [tensor.astype(target) if tensor.dtype == source else tensor for tensor in tensors]
+
+
+def _through_float32(function: Function) -> Function:
+    def widened(*tensors: Tensor) -> object:
+        outputs = function(*_cast(tensors, ms.bfloat16, ms.float32))
+        return tuple(_cast(outputs if isinstance(outputs, tuple) else (outputs,), ms.float32, ms.bfloat16))
+
+    return widened
+
+
+def _tensors(inputs: Sequence[np.ndarray], dtype: str) -> list[Tensor]:
+    return _cast([Tensor(array) for array in inputs], ms.float32, getattr(ms, dtype))
+
+
+def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[Tensor]) -> list[Entry]:
+    entries, lacking = [], set()
+    for name, function in formulations.items():
+        try:
+            entries.append(_compile(name, function, tensors))
+        except (TypeError, RuntimeError) as error:
+            missing = _MISSING_KERNEL.search(str(error))
+            if missing is None or all(tensor.dtype != ms.bfloat16 for tensor in tensors):
+                raise
+            lacking.add(missing[1])
+    if not entries:
+        raise Unavailable(f"no bfloat16 in {', '.join(sorted(lacking))}")
+    return entries
+
+
+def _compile(name: str, function: Function, tensors: Sequence[Tensor]) -> Entry:
+    compiled = _Compiled(function)
+
+    def run() -> object:
+        outputs = compiled(*tensors)
+        ms.runtime.synchronize()
+        return outputs
+
+    # On CPU a process's first synchronize() only logs an error. The later ones wait.
+    logging.disable(logging.ERROR)
+    ms.runtime.synchronize()
+    logging.disable(logging.NOTSET)
+
+    outputs = run()
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    return Entry(name, run, [sample(output.asnumpy()) for output in outputs])

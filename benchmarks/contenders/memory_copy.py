@@ -1,0 +1,60 @@
+"""The memory limit: a copy that reads plus writes as many bytes as the operator must, on as many threads."""
+
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ms_ops.backends.native import cpu_library
+
+from ..case import Case
+from .entry import Entry
+
+IS_X86 = platform.machine() == "x86_64"
+METHODS = ("memmove", "stream", "movsb") if IS_X86 else ("memmove",)
+PAGE = 4096
+
+
+def copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    size = case.bytes_moved(dtype) // 2
+    source, target = (buffer[:size] for buffer in _buffers(1 << size.bit_length()))
+    threads = cpu_library().MsOpsThreadCount()
+    return [Entry(method, functools.partial(copy, method, target, source, threads), None) for method in METHODS]
+
+
+def warm_buffer(size: int) -> np.ndarray:
+    """Page-aligned bytes that have all been written, so that a copy takes no page fault."""
+    padded = np.ones(size + PAGE, np.uint8)
+    return padded[-padded.ctypes.data % PAGE :][:size]
+
+
+def copy(method: str, target: np.ndarray, source: np.ndarray, threads: int) -> None:
+    _library()[f"copy_{method}"](
+        ctypes.c_void_p(target.ctypes.data),
+        ctypes.c_void_p(source.ctypes.data),
+        ctypes.c_size_t(source.size),
+        ctypes.c_size_t(threads),
+    )
+
+
+@functools.lru_cache(4)
+def _buffers(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of like size share their buffers: faulting in fresh ones takes longer than all the copies."""
+    return warm_buffer(size), warm_buffer(size)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", *(["-march=native"] if IS_X86 else [])]
+    with tempfile.TemporaryDirectory() as directory:
+        built = f"{directory}/memory_copy.so"
+        subprocess.run([*compiler, *flags, str(Path(__file__).with_suffix(".cc")), "-o", built], check=True)
+        return ctypes.CDLL(built)

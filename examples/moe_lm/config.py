@@ -1,0 +1,74 @@
+"""What a training run may vary. configs/train_moe.yaml explains each key."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .settings import InputError, between, check_ranges, load_settings
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    layers: int = between(1, 128)
+    hidden: int = between(2, 16384)
+    heads: int = between(1, 256)
+    context: int = between(1, 8192)
+    experts: int = between(1, 256)
+    top_k: int = between(1, 256)
+    expert_hidden: int = between(1, 65536)
+    capacity_factor: float = between(0.1, 256)
+    balance_weight: float = between(0, 1)
+
+    def __post_init__(self) -> None:
+        check_ranges(self, "model.")
+        if self.hidden % (2 * self.heads):
+            raise InputError(
+                f"model.hidden ({self.hidden}) must be a multiple of twice model.heads ({self.heads}), "
+                "because RoPE rotates pairs of channels"
+            )
+        if self.top_k > self.experts:
+            raise InputError(f"model.top_k ({self.top_k}) must not exceed model.experts ({self.experts})")
+
+    def capacity(self, tokens: int) -> int:
+        """Rows per expert: a multiple of top_k, so that whole filler tokens can occupy them."""
+        return self.top_k * math.ceil(self.capacity_factor * tokens / self.experts)
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    seed: int = between(0, 2**32 - 1)
+    steps: int = between(1, 10_000_000)
+    batch: int = between(1, 4096)
+    learning_rate: float = between(1e-8, 1)
+    warmup_steps: int = between(0, 10_000_000)
+    report_every: int = between(1, 10_000_000)
+    held_out_fraction: float = between(0.001, 0.5)
+    held_out_batches: int = between(1, 10_000)
+
+
+@dataclass(frozen=True)
+class SampleConfig:
+    prompt: str
+    length: int = between(0, 100_000)
+    temperature: float = between(0.01, 10)
+
+    def __post_init__(self) -> None:
+        if not self.prompt.encode():
+            raise InputError("sample.prompt must not be empty")
+
+
+@dataclass(frozen=True)
+class Config:
+    model: ModelConfig
+    training: TrainingConfig
+    sample: SampleConfig
+
+
+def load_config(path: Path, steps: int | None = None) -> Config:
+    """Read a config file; `steps` replaces its training.steps."""
+    config = load_settings(Config, path)
+    if steps is None:
+        return config
+    training = replace(config.training, steps=steps)
+    check_ranges(training, "--")
+    return replace(config, training=training)

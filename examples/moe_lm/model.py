@@ -1,0 +1,67 @@
+"""The transformer and its loss."""
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from .config import ModelConfig
+from .data import VOCABULARY
+from .experts import RoutedExperts
+from .layers import Attention, FeedForward, Linear, OneHot
+from .operators import Operators
+
+
+class Block(nn.Cell):
+    """Attention, then routed experts beside one expert that every token shares."""
+
+    def __init__(self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.attention = Attention(config, operators, random)
+        self.expert_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.routed = RoutedExperts(config, tokens, operators, random)
+        self.shared = FeedForward(config, random)
+        self.add_n = operators.add_n()
+
+    def construct(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        x = x + self.attention(self.attention_norm(x))
+        normed = self.expert_norm(x)
+        routed, balance_loss = self.routed(normed)
+        return self.add_n((x, routed, self.shared(normed))), balance_loss
+
+
+class Transformer(nn.Cell):
+    """Maps the bytes of `batch` sequences, flattened, to next-byte logits and the balance loss."""
+
+    def __init__(self, config: ModelConfig, batch: int, operators: Operators, seed: int) -> None:
+        super().__init__()
+        random = np.random.default_rng(seed)
+        self.one_hot = OneHot(VOCABULARY)
+        self.embed = Linear(random, VOCABULARY, config.hidden, gain=4)
+        self.blocks = nn.CellList(
+            [Block(config, batch * config.context, operators, random) for _ in range(config.layers)]
+        )
+        self.norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.head = Linear(random, config.hidden, VOCABULARY)
+
+    def construct(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.embed(self.one_hot(inputs))
+        balance_loss = 0.0
+        for block in self.blocks:
+            x, block_loss = block(x)
+            balance_loss = block_loss + balance_loss
+        return self.head(self.norm(x)), balance_loss
+
+
+class Loss(nn.Cell):
+    """Returns what training minimises, and the part of it that is cross-entropy, in nats per byte."""
+
+    def __init__(self, model: Transformer) -> None:
+        super().__init__()
+        self.model = model
+        self.one_hot = OneHot(VOCABULARY)
+        self.cross_entropy = ops.SoftmaxCrossEntropyWithLogits()
+
+    def construct(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        logits, balance_loss = self.model(inputs)
+        cross_entropy = self.cross_entropy(logits, self.one_hot(targets))[0].sum() * (1 / targets.shape[0])
+        return cross_entropy + balance_loss, cross_entropy
