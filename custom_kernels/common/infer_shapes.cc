@@ -1,0 +1,73 @@
+// Shape inference for graphs. The declarations live in Python, so this asks there and remembers recent answers.
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <utility>
+
+#include "common/mindspore_abi.h"
+
+namespace ms_ops {
+namespace {
+
+// Shapes cross the boundary one after the other, each behind its rank.
+using Reply = void (*)(void *answer, const int64_t *shapes, int64_t count, const char *error);
+using Oracle = void (*)(const char *signature, const int64_t *shapes, int64_t count, Reply reply, void *answer);
+
+constexpr size_t kRememberedAnswers = 4096;
+std::atomic<Oracle> oracle{nullptr};
+
+struct Answer {
+  Shapes shapes;
+  std::string error = "ms_ops: shape inference was interrupted";
+};
+
+void Receive(void *destination, const int64_t *shapes, int64_t count, const char *error) {
+  Answer &answer = *static_cast<Answer *>(destination);
+  answer.error = error ? error : "";
+  for (int64_t at = 0; at < count; at += 1 + shapes[at]) {
+    answer.shapes.emplace_back(shapes + at + 1, shapes + at + 1 + shapes[at]);
+  }
+}
+
+}  // namespace
+
+Shapes InferShapes(const int *ranks, const int64_t *const *shapes, Attributes &attributes) {
+  std::pair<std::string, std::vector<int64_t>> question{attributes.String("signature"), {}};
+  auto &[signature, flat] = question;
+  for (int64_t tensor = 0, count = attributes.Int("tensor_count"); tensor < count; ++tensor) {
+    flat.push_back(ranks[tensor]);
+    flat.insert(flat.end(), shapes[tensor], shapes[tensor] + ranks[tensor]);
+  }
+
+  // The layers of a model ask the same question, and only the first should have to wait for Python's lock.
+  static std::mutex mutex;
+  static std::map<decltype(question), Shapes> remembered;
+  {
+    std::lock_guard<std::mutex> lock(mutex);
+    if (auto found = remembered.find(question); found != remembered.end()) return found->second;
+  }
+
+  const Oracle ask = oracle.load();
+  if (!ask) throw std::invalid_argument("this graph holds ms_ops operators: import ms_ops before you load it");
+  Answer answer;
+  ask(signature.c_str(), flat.data(), static_cast<int64_t>(flat.size()), Receive, &answer);
+  if (answer.shapes.empty()) throw std::invalid_argument(answer.error);
+
+  std::lock_guard<std::mutex> lock(mutex);
+  if (remembered.size() >= kRememberedAnswers) remembered.clear();
+  return remembered[std::move(question)] = std::move(answer.shapes);
+}
+
+}  // namespace ms_ops
+
+MS_OPS_EXPORT void MsOpsSetShapeOracle(ms_ops::Oracle oracle) { ms_ops::oracle = oracle; }
+
+// MindSpore wants a different return type for one output and for several.
+MS_OPS_EXPORT std::vector<int64_t> MsOpsOneInferShape(int *ranks, int64_t **shapes, ms_ops::Attributes *attributes) {
+  return ms_ops::InferShapes(ranks, shapes, *attributes).front();
+}
+
+MS_OPS_EXPORT ms_ops::Shapes MsOpsManyInferShape(int *ranks, int64_t **shapes, ms_ops::Attributes *attributes) {
+  return ms_ops::InferShapes(ranks, shapes, *attributes);
+}

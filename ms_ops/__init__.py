@@ -1,0 +1,17 @@
+"""Fused, checked and shardable operators for training large models with MindSpore.
+
+The public API is what this module and `ms_ops.nn` export. The other modules are internal and may change.
+"""
+
+from . import nn as nn
+from .ops.add_n import add_n as add_n
+from .ops.moe.functions import moe_token_permute as moe_token_permute
+from .ops.moe.functions import moe_token_permute_grad as moe_token_permute_grad
+from .ops.moe.functions import moe_token_permute_with_ep as moe_token_permute_with_ep
+from .ops.moe.functions import moe_token_permute_with_ep_grad as moe_token_permute_with_ep_grad
+from .ops.moe.functions import moe_token_unpermute as moe_token_unpermute
+from .ops.moe.functions import moe_token_unpermute_grad as moe_token_unpermute_grad
+from .ops.moe.functions import moe_token_unpermute_with_ep as moe_token_unpermute_with_ep
+from .ops.moe.functions import moe_token_unpermute_with_ep_grad as moe_token_unpermute_with_ep_grad
+from .ops.rope import rotary_position_embedding as rotary_position_embedding
+from .ops.rope import rotary_position_embedding_grad as rotary_position_embedding_grad

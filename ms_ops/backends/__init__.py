@@ -1,0 +1,1 @@
+"""Turns declarations into `ops.Custom` primitives for the device in use."""

@@ -1,0 +1,98 @@
+"""Answers MindSpore's questions about a primitive's outputs, at compile time and while a dynamic graph runs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..core.call import Call, Shape, TensorSpec, resolve, shape_of
+from ..core.declaration import OPERATORS
+from ..core.settings import UNKNOWN
+
+UNKNOWN_SIZE, UNKNOWN_RANK = -1, -2  # as MindSpore writes them
+
+
+def from_mindspore(shape: Sequence[int]) -> Shape | None:
+    return None if UNKNOWN_RANK in shape else tuple(None if size == UNKNOWN_SIZE else size for size in shape)
+
+
+def to_mindspore(shape: Shape | None) -> list[int]:
+    return [UNKNOWN_RANK] if shape is None else [UNKNOWN_SIZE if size is None else size for size in shape]
+
+
+class Signature(NamedTuple):
+    """All that a primitive's outputs and bprop depend on, apart from its inputs.
+
+    MindSpore takes two primitives with equal attributes for the same one, so this goes into an attribute whole.
+    The settings named in `carried` reach the primitive as inputs, and their place in `settings` holds None.
+    """
+
+    operator: str
+    dtypes: tuple[str | None, ...]
+    settings: tuple[Any, ...]
+    carried: tuple[str, ...]
+
+    @classmethod
+    def of(cls, call: Call, carried: Sequence[str] = ()) -> Signature:
+        dtypes = tuple(spec and spec.dtype for spec in call.arguments)
+        settings = tuple(None if name in carried else value for name, value in call.settings.items())
+        return cls(call.operator.name, dtypes, settings, tuple(carried))
+
+    def dumps(self) -> str:
+        return json.dumps(self)
+
+    @staticmethod
+    @functools.lru_cache(1024)
+    def loads(text: bytes) -> Signature:
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+        return Signature(*frozen(json.loads(text)))
+
+    def resolve(self, shapes: Iterable[Shape | None], carried_values: Sequence[Any] | None = None) -> Call:
+        """The call with these shapes for the tensors that are present."""
+        operator, remaining = OPERATORS[self.operator], iter(shapes)
+        known = dict(zip(self.carried, carried_values or [UNKNOWN] * len(self.carried), strict=True))
+        arguments = [None if dtype is None else TensorSpec(dtype, next(remaining)) for dtype in self.dtypes]
+        pairs = zip(operator.settings, self.settings, strict=True)
+        return resolve(operator, arguments, [known.get(setting.name, value) for setting, value in pairs])
+
+    def outputs(self, shapes: Sequence[Shape | None]) -> list[TensorSpec]:
+        """The outputs for the shapes of all tensor inputs. A last, empty one has the sizes that `carried` sets."""
+        call = self.resolve(shapes)
+        carrier = shapes[-1]
+        if len(shapes) == len(call.inputs) or not call.rule.dims or carrier is None:
+            return list(call.outputs.values())
+        given = {dim: size for dim, size in zip(call.derived_dims(), carrier[1:], strict=False) if size is not None}
+        sizes = call.sizes | given
+        return [TensorSpec(spec.dtype, shape_of(call.rule.dims[name], sizes)) for name, spec in call.outputs.items()]
+
+
+def split_shapes(flat: Sequence[int]) -> Iterator[Shape | None]:
+    """Reads shapes that are written one after the other, each behind its rank."""
+    start = 0
+    while start < len(flat):
+        end = start + 1 + flat[start]
+        yield from_mindspore(flat[start + 1 : end])
+        start = end
+
+
+_Integers = ctypes.POINTER(ctypes.c_int64)
+_Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Integers, ctypes.c_int64, ctypes.c_char_p)
+
+
+def _answer(signature: bytes, shapes: Any, count: int, reply: Any, answer: int) -> None:
+    try:
+        outputs = Signature.loads(signature).outputs(list(split_shapes(shapes[:count])))
+        written = [to_mindspore(spec.shape) for spec in outputs]
+        flat = [number for shape in written for number in (len(shape), *shape)]
+        reply(answer, (ctypes.c_int64 * len(flat))(*flat), len(flat), None)
+    except Exception as error:  # ctypes would print it and carry on
+        reply(answer, None, 0, str(error).encode())
+
+
+# A dynamic graph asks only C++ for shapes. Ours asks back here, so that the declaration stays the one source.
+SHAPE_ORACLE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _Integers, ctypes.c_int64, _Reply, ctypes.c_void_p)(_answer)

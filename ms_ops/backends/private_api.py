@@ -1,0 +1,140 @@
+"""Every use of MindSpore's private API."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mindspore as ms
+
+SUPPORTED_VERSION = "2.10"
+
+if ms.__version__.split(".")[:2] != SUPPORTED_VERSION.split("."):
+    raise ImportError(
+        f"ms_ops relies on internals of MindSpore {SUPPORTED_VERSION} and could be silently wrong on another version; "
+        f"found {ms.__version__}. Install it with `pip install 'mindspore=={SUPPORTED_VERSION}.*'`."
+    )
+
+from mindspore import ops  # noqa: E402
+from mindspore._c_expression import MSContext, ms_ctx_param  # noqa: E402
+from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
+from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
+from mindspore.ops.primitive import _run_op  # noqa: E402
+
+from ..core.call import Argument, NotATensor, TensorSpec  # noqa: E402
+from ..core.settings import UNKNOWN  # noqa: E402
+from .inference import Signature, from_mindspore, to_mindspore  # noqa: E402
+
+tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
+zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
+
+_context = MSContext.get_instance()
+_TensorType = ms.dtype.TensorType
+
+
+def device_target() -> str:
+    """What `ms.get_context("device_target")` says, in a tenth of the time."""
+    return _context.get_param(ms_ctx_param.device_target)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).lower()
+
+
+def dtype_of(name: str) -> Any:
+    return getattr(ms, name)
+
+
+def _argument(dtype: Any, shape: Any) -> Argument:
+    if isinstance(dtype, _TensorType):
+        return TensorSpec(dtype_name(dtype.element_type()), from_mindspore(shape))
+    if isinstance(dtype, (tuple, list)):
+        return NotATensor(type(dtype).__name__)
+    return None if dtype is None else NotATensor(dtype_name(dtype))
+
+
+def _setting(dtype: Any, value: Any) -> Any:
+    if isinstance(dtype, (tuple, list)) and value is not None:
+        items = [_setting(*pair) for pair in zip(dtype, value, strict=False)]
+        return UNKNOWN if any(item is UNKNOWN for item in items) else tuple(items)
+    if isinstance(dtype, _TensorType):
+        return NotATensor("a Tensor")
+    if value is not None or dtype is None:
+        return value
+    is_integral = isinstance(dtype, (tuple, list)) or dtype in ms.dtype.int_type
+    return UNKNOWN if is_integral else NotATensor(f"a variable {dtype_name(dtype)}")
+
+
+class Planner(ops.PrimitiveWithInfer):
+    """`planner(tensors, settings)` is the function that carries out such a call.
+
+    Eagerly it is `eager(tensors, settings)`. In a graph it is `compiled(arguments, settings)`, evaluated once while the
+    graph compiles. Unlike `ops.constexpr`, this sees dtypes and shapes, and tells a variable from None.
+    """
+
+    def __init__(self, name: str, eager: Callable[..., Any], compiled: Callable[..., Any]) -> None:
+        super().__init__(name)
+        self.set_const_prim(True)
+        self.add_prim_attr("constexpr_prim", True)
+        # The answer also depends on the device and the parallel mode.
+        self.add_prim_attr("forbid_reuse_result", True)
+        self._eager, self._compiled = eager, compiled
+
+    def __call__(self, tensors: Any, settings: Any) -> Any:
+        return self._eager(tensors, settings)
+
+    def __infer__(self, tensors: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+        arguments: Any = NotATensor("Tensor" if isinstance(tensors["dtype"], _TensorType) else str(tensors["dtype"]))
+        if isinstance(tensors["dtype"], (tuple, list)):
+            arguments = tuple(_argument(*pair) for pair in zip(tensors["dtype"], tensors["shape"], strict=True))
+        values = settings["value"] or [None] * len(settings["dtype"])
+        known = [_setting(*pair) for pair in zip(settings["dtype"], values, strict=True)]
+        return {"dtype": None, "shape": None, "value": self._compiled(arguments, known)}
+
+
+class DeclaredCustom(ops.Custom):
+    """A Custom primitive whose outputs follow from a signature.
+
+    `function` is "library:symbol". A `compiled` one infers through `<symbol>InferShape`, which dynamic shapes need and
+    which would slow an eager call by half.
+    """
+
+    def __init__(
+        self,
+        function: str,
+        signature: Signature,
+        bprop: Callable[..., Any],
+        *,
+        compiled: bool,
+        tensor_count: int,
+        output_count: int,
+    ) -> None:
+        super().__init__(function, None if compiled else (), ms.float32, "aot", bprop)
+        self._signature = signature
+        self.add_prim_attr("reg_op_name", f"ms_ops.{signature.operator}")
+        self.add_prim_attr("multi_output", output_count > 1)
+        self.add_prim_attr("signature", signature.dumps())
+        self.add_prim_attr("tensor_count", tensor_count)
+
+    def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
+        return _inferred(self._signature, _tensor_shapes(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _run_op(self, "Custom", arguments)
+
+
+def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
+    if isinstance(arguments[0]["dtype"], (tuple, list)):
+        return tuple(map(tuple, arguments[0]["shape"]))
+    return tuple([tuple(each["shape"]) for each in arguments if isinstance(each["dtype"], _TensorType)])
+
+
+@functools.lru_cache(4096)  # every eager call asks
+def _inferred(signature: Signature, input_shapes: tuple[tuple[int, ...], ...]) -> dict[str, Any]:
+    outputs = signature.outputs(list(map(from_mindspore, input_shapes)))
+    shapes = tuple(to_mindspore(spec.shape) for spec in outputs)
+    dtypes = tuple(_TensorType(dtype_of(spec.dtype)) for spec in outputs)
+    if len(outputs) > 1:
+        return {"shape": shapes, "dtype": dtypes, "value": None}
+    return {"shape": shapes[0], "dtype": dtypes[0], "value": None}

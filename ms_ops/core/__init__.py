@@ -1,0 +1,1 @@
+"""Declarations, dimension rules and argument checks. Nothing here imports MindSpore."""

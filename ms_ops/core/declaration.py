@@ -1,0 +1,114 @@
+"""The data that declares an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .call import Call
+
+FLOATS = ("float32", "float16", "bfloat16")
+
+# A dimension's name, or 1 for a broadcast axis, which has none.
+Dim = str | int
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tensor argument. `dtypes` lists the allowed ones, or names an earlier input whose dtype it shares."""
+
+    name: str
+    dtypes: tuple[str, ...] | str
+    ranks: Sequence[int]
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result with the dtype of the input `like`, or else `dtype`. It is None when the input `needs` is."""
+
+    name: str
+    like: str = ""
+    dtype: str = ""
+    needs: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """An argument that is not a tensor.
+
+    `parse` returns the canonical value, or raises TypeError or ValueError with the words that follow "must be".
+    A `mutable` setting is an int, or with `sequence` several, that a graph may learn only at run time.
+    A `per_step` one is expected to change with every eager call, so no primitive is built around its value.
+    """
+
+    name: str
+    parse: Callable[[Any], Any]
+    mutable: bool = False
+    per_step: bool = False
+    sequence: bool = False
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The dimension names of every tensor, as in einsum. A name that is neither whole nor summed is free."""
+
+    dims: Mapping[str, tuple[Dim, ...]]
+    whole: tuple[str, ...] = ()
+    summed: tuple[str, ...] = ()
+    note: str = ""  # closes the message about a shape that does not fit
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A CPU kernel and how the operator's arguments reach it.
+
+    `inputs` and `outputs` name a tensor for each of the kernel's slots, or None for an unused slot; left empty, they
+    are the operator's own. `settings` gives each kernel setting the name of one of the operator's, or a constant.
+    """
+
+    name: str
+    inputs: tuple[str | None, ...] = ()
+    outputs: tuple[str | None, ...] = ()
+    settings: Mapping[str, str | int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """Everything that shared code knows of an operator.
+
+    `rule` sees a call whose ranks are known. `check` sees it with the inputs' sizes bound; it refuses what the names
+    cannot express and derives the other sizes. `backward(tensors, settings, outputs, gradients)` returns one gradient
+    or None per input, and has to compile in graph mode. A `variadic` operator takes any number of its one input.
+    """
+
+    name: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    rule: Callable[[Call], Rule]
+    kernel: Kernel
+    backward: Callable[..., tuple[Any, ...]]
+    settings: tuple[Setting, ...] = ()
+    check: Callable[[Call], None] | None = None
+    variadic: bool = False
+    public_name: str = ""  # for messages, where several operators serve one function
+
+    def __post_init__(self) -> None:
+        OPERATORS[self.name] = self
+
+    @property
+    def label(self) -> str:
+        return self.public_name or self.name
+
+    def inputs_for(self, count: int) -> tuple[Input, ...]:
+        """The inputs of a call with `count` tensors."""
+        if not self.variadic:
+            return self.inputs
+        (each,) = self.inputs
+        first = replace(each, name=f"{each.name}[0]")
+        return (first, *(replace(each, name=f"{each.name}[{i}]", dtypes=first.name) for i in range(1, count)))
+
+
+OPERATORS: dict[str, Operator] = {}

@@ -1,0 +1,67 @@
+"""AddN: the elementwise sum of any number of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mindspore import Tensor
+
+from ..backends.dispatch import bind
+from ..core.call import Call
+from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule
+from .cell import OperatorCell
+
+
+def _rule(call: Call) -> Rule:
+    dims = tuple(f"axis {axis}" for axis in range(len(call.shape("tensors[0]"))))
+    return Rule(dict.fromkeys([*call.inputs, "sum"], dims), note="Nothing is broadcast.")
+
+
+def _backward(tensors: Any, settings: Any, total: Tensor, gradient: Tensor) -> tuple[Any, ...]:
+    return (gradient,) * len(tensors)
+
+
+ADD_N = Operator(
+    "add_n",
+    inputs=(Input("tensors", (*FLOATS, "int32", "int64"), range(9)),),
+    variadic=True,
+    outputs=(Output("sum", like="tensors[0]"),),
+    rule=_rule,
+    kernel=Kernel("add_n"),
+    backward=_backward,
+)
+local_add_n = bind(ADD_N)
+
+
+def add_n(tensors: Sequence[Tensor]) -> Tensor:
+    """Adds tensors elementwise in one pass. Half-precision inputs are summed in float32 and rounded once.
+
+    Args:
+        tensors: A tuple or list of one or more tensors with one shape, of rank 0 to 8, and one dtype: float32,
+            float16, bfloat16, int32 or int64.
+
+    Returns:
+        The sum, with that shape and dtype.
+
+    Raises:
+        TypeError: If an item is not a Tensor, or the dtypes differ or are unsupported.
+        ValueError: If there is no tensor or the shapes differ. Nothing is broadcast.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> one = ms.Tensor([1], ms.float16)
+        >>> ms_ops.add_n([ms.Tensor([2048], ms.float16), one, one, one, one]).asnumpy().tolist()
+        [2052.0]
+    """
+    return local_add_n(tensors, ())
+
+
+class AddN(OperatorCell):
+    """`add_n` as a Cell, called with a tuple or list of tensors."""
+
+    def __init__(self) -> None:
+        super().__init__(ADD_N)
+
+    def construct(self, tensors: Sequence[Tensor]) -> Tensor:
+        return local_add_n(tensors, ())
