@@ -1,4 +1,5 @@
 // Shape inference for graphs. The declarations live in Python, so this asks there and remembers recent answers.
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -30,16 +31,8 @@ void Receive(void *destination, const int64_t *shapes, int64_t count, const char
   }
 }
 
-}  // namespace
-
-Shapes InferShapes(const int *ranks, const int64_t *const *shapes, Attributes &attributes) {
-  std::pair<std::string, std::vector<int64_t>> question{attributes.String("signature"), {}};
-  auto &[signature, flat] = question;
-  for (int64_t tensor = 0, count = attributes.Int("tensor_count"); tensor < count; ++tensor) {
-    flat.push_back(ranks[tensor]);
-    flat.insert(flat.end(), shapes[tensor], shapes[tensor] + ranks[tensor]);
-  }
-
+Shapes Ask(std::string signature, std::vector<int64_t> flat) {
+  std::pair question{std::move(signature), std::move(flat)};
   // The layers of a model ask the same question, and only the first should have to wait for Python's lock.
   static std::mutex mutex;
   static std::map<decltype(question), Shapes> remembered;
@@ -51,12 +44,23 @@ Shapes InferShapes(const int *ranks, const int64_t *const *shapes, Attributes &a
   const Oracle ask = oracle.load();
   if (!ask) throw std::invalid_argument("this graph holds ms_ops operators: import ms_ops before you load it");
   Answer answer;
-  ask(signature.c_str(), flat.data(), static_cast<int64_t>(flat.size()), Receive, &answer);
+  ask(question.first.c_str(), question.second.data(), static_cast<int64_t>(question.second.size()), Receive, &answer);
   if (answer.shapes.empty()) throw std::invalid_argument(answer.error);
 
   std::lock_guard<std::mutex> lock(mutex);
   if (remembered.size() >= kRememberedAnswers) remembered.clear();
   return remembered[std::move(question)] = std::move(answer.shapes);
+}
+
+}  // namespace
+
+Shapes InferShapes(const int *ranks, const int64_t *const *shapes, Attributes &attributes) {
+  std::vector<int64_t> flat;
+  for (int64_t tensor = 0, count = attributes.Int("tensor_count"); tensor < count; ++tensor) {
+    flat.push_back(ranks[tensor]);
+    flat.insert(flat.end(), shapes[tensor], shapes[tensor] + ranks[tensor]);
+  }
+  return Ask(attributes.String("signature"), std::move(flat));
 }
 
 }  // namespace ms_ops
@@ -70,4 +74,18 @@ MS_OPS_EXPORT std::vector<int64_t> MsOpsOneInferShape(int *ranks, int64_t **shap
 
 MS_OPS_EXPORT ms_ops::Shapes MsOpsManyInferShape(int *ranks, int64_t **shapes, ms_ops::Attributes *attributes) {
   return ms_ops::InferShapes(ranks, shapes, *attributes);
+}
+
+// A host operator that checks a call whose settings exist only at run time. Its input describes the call, and its
+// output is the shape of the carrier (see ms_ops/backends/carried.py).
+MS_OPS_EXPORT int MsOpsCheck(int, void **data, int *, int64_t **shapes, const char **, void *,
+                             ms_ops::Attributes *attributes) {
+  const auto *call = static_cast<const int64_t *>(data[0]);
+  const auto carrier = ms_ops::Ask("?" + attributes->String("signature"), {call, call + shapes[0][0]}).front();
+  std::copy(carrier.begin(), carrier.end(), static_cast<int64_t *>(data[1]));
+  return 0;
+}
+
+MS_OPS_EXPORT std::vector<int64_t> MsOpsCheckInferShape(int *, int64_t **, ms_ops::Attributes *attributes) {
+  return {attributes->Int("carrier_rank")};
 }

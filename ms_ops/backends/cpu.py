@@ -101,7 +101,7 @@ def _eager_numbers(numbers: Tensor) -> tuple[int, ...]:
 def _bprop(signature: Signature, compiled: bool) -> Callable[..., Any]:
     operator = OPERATORS[signature.operator]
     backward, constants, count = operator.backward, signature.settings, len(signature.dtypes)
-    unpack = carried.unpacker(signature)
+    unpack = signature.unpacker()
     read = tensor_to_tuple if compiled else _eager_numbers
 
     def variadic(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:

@@ -36,7 +36,7 @@ def plan_eager(operator: Operator, tensors: Any, settings: Any) -> Launch:
     parsed = parse_settings(operator, settings)
     if not isinstance(tensors, (tuple, list)):
         _refuse_container(operator, type(tensors).__name__)
-    described = tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
+    described: Any = tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
     return _eager_plan(operator, described, parsed, device_target())
 
 
@@ -53,7 +53,9 @@ def _eager_plan(operator: Operator, described: tuple[Any, ...], settings: tuple[
 
 
 @functools.lru_cache(4096)
-def _compiled_plan(operator: Operator, arguments: tuple[Argument, ...], settings: tuple[Any, ...], device: str) -> Launch:
+def _compiled_plan(
+    operator: Operator, arguments: tuple[Argument, ...], settings: tuple[Any, ...], device: str
+) -> Launch:
     return _backend(operator, device).plan(resolve(operator, arguments, settings), True)
 
 

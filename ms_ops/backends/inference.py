@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..core.call import Call, Shape, TensorSpec, resolve, shape_of
 from ..core.declaration import OPERATORS
-from ..core.settings import UNKNOWN
+from ..core.settings import UNKNOWN, parse_setting
 
 UNKNOWN_SIZE, UNKNOWN_RANK = -1, -2  # as MindSpore writes them
+CARRIER_RANK = 3
 
 
 def from_mindspore(shape: Sequence[int]) -> Shape | None:
@@ -21,6 +22,12 @@ def from_mindspore(shape: Sequence[int]) -> Shape | None:
 
 def to_mindspore(shape: Shape | None) -> list[int]:
     return [UNKNOWN_RANK] if shape is None else [UNKNOWN_SIZE if size is None else size for size in shape]
+
+
+def carrier_shape(call: Call) -> tuple[int, ...]:
+    """An empty shape that holds the output sizes which no input has."""
+    sizes = [call.sizes[dim] for dim in call.derived_dims()]
+    return (0, *sizes, *[0] * (CARRIER_RANK - 1 - len(sizes)))
 
 
 class Signature(NamedTuple):
@@ -52,13 +59,36 @@ class Signature(NamedTuple):
 
         return Signature(*frozen(json.loads(text)))
 
-    def resolve(self, shapes: Iterable[Shape | None], carried_values: Sequence[Any] | None = None) -> Call:
-        """The call with these shapes for the tensors that are present."""
+    def places(self) -> tuple[tuple[int, int, bool], ...]:
+        """For each carried setting: its index, where its numbers start, and whether it is a sequence.
+
+        A sequence takes all the remaining numbers, so an operator declares it after its other mutable settings.
+        """
+        carried = [pair for pair in enumerate(OPERATORS[self.operator].settings) if pair[1].name in self.carried]
+        return tuple((index, start, each.sequence) for start, (index, each) in enumerate(carried))
+
+    def unpacker(self) -> Callable[[tuple[int, ...]], tuple[Any, ...]]:
+        """The graph function from the carried numbers to all of the settings."""
+        places, constants = self.places(), self.settings
+
+        def unpack(numbers: tuple[int, ...]) -> tuple[Any, ...]:
+            settings = constants
+            for index, start, sequence in places:
+                value = numbers[start:] if sequence else numbers[start]
+                settings = settings[:index] + (value,) + settings[index + 1 :]
+            return settings
+
+        return unpack
+
+    def resolve(self, shapes: Iterable[Shape | None], numbers: tuple[int, ...] | None = None) -> Call:
+        """The call with these shapes for the tensors that are present, and these carried numbers if they are known."""
         operator, remaining = OPERATORS[self.operator], iter(shapes)
-        known = dict(zip(self.carried, carried_values or [UNKNOWN] * len(self.carried), strict=True))
         arguments = [None if dtype is None else TensorSpec(dtype, next(remaining)) for dtype in self.dtypes]
-        pairs = zip(operator.settings, self.settings, strict=True)
-        return resolve(operator, arguments, [known.get(setting.name, value) for setting, value in pairs])
+        settings = list(self.settings if numbers is None else self.unpacker()(numbers))
+        for index, _, _ in self.places():
+            value = UNKNOWN if numbers is None else settings[index]
+            settings[index] = parse_setting(operator.label, operator.settings[index], value)
+        return resolve(operator, arguments, settings)
 
     def outputs(self, shapes: Sequence[Shape | None]) -> list[TensorSpec]:
         """The outputs for the shapes of all tensor inputs. A last, empty one has the sizes that `carried` sets."""
@@ -84,10 +114,16 @@ _Integers = ctypes.POINTER(ctypes.c_int64)
 _Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Integers, ctypes.c_int64, ctypes.c_char_p)
 
 
-def _answer(signature: bytes, shapes: Any, count: int, reply: Any, answer: int) -> None:
+def _shapes_for(question: bytes, flat: list[int]) -> list[Sequence[int]]:
+    if question.startswith(b"?"):  # a check of run-time settings, whose numbers come before the shapes
+        end = 1 + flat[0]
+        return [carrier_shape(Signature.loads(question[1:]).resolve(split_shapes(flat[end:]), tuple(flat[1:end])))]
+    return [to_mindspore(spec.shape) for spec in Signature.loads(question).outputs(list(split_shapes(flat)))]
+
+
+def _answer(question: bytes, shapes: Any, count: int, reply: Any, answer: int) -> None:
     try:
-        outputs = Signature.loads(signature).outputs(list(split_shapes(shapes[:count])))
-        written = [to_mindspore(spec.shape) for spec in outputs]
+        written = _shapes_for(question, shapes[:count])
         flat = [number for shape in written for number in (len(shape), *shape)]
         reply(answer, (ctypes.c_int64 * len(flat))(*flat), len(flat), None)
     except Exception as error:  # ctypes would print it and carry on

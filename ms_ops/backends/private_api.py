@@ -24,7 +24,7 @@ from mindspore.ops.primitive import _run_op  # noqa: E402
 
 from ..core.call import Argument, NotATensor, TensorSpec  # noqa: E402
 from ..core.settings import UNKNOWN  # noqa: E402
-from .inference import Signature, from_mindspore, to_mindspore  # noqa: E402
+from .inference import CARRIER_RANK, Signature, from_mindspore, to_mindspore  # noqa: E402
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
@@ -36,6 +36,24 @@ _TensorType = ms.dtype.TensorType
 def device_target() -> str:
     """What `ms.get_context("device_target")` says, in a tenth of the time."""
     return _context.get_param(ms_ctx_param.device_target)
+
+
+class _AnyNeedsGradient(ops.PrimitiveWithInfer):
+    """Whether a bprop has to compute these tensors' gradients. In a graph it says yes: unused ones are dropped."""
+
+    def __init__(self) -> None:
+        super().__init__("any_needs_gradient")
+        self.set_const_prim(True)
+        self.add_prim_attr("constexpr_prim", True)
+
+    def __call__(self, *tensors: ms.Tensor) -> bool:
+        return any(tensor._requires_grad for tensor in tensors)
+
+    def __infer__(self, *tensors: Any) -> dict[str, Any]:
+        return {"dtype": None, "shape": None, "value": True}
+
+
+any_needs_gradient = _AnyNeedsGradient()
 
 
 def dtype_name(dtype: Any) -> str:
@@ -93,11 +111,31 @@ class Planner(ops.PrimitiveWithInfer):
         return {"dtype": None, "shape": None, "value": self._compiled(arguments, known)}
 
 
-class DeclaredCustom(ops.Custom):
+class _PrebuiltCustom(ops.Custom):
+    """A Custom primitive for "library:symbol" that never runs a compiler or writes a file, as the stock one does."""
+
+    def __init__(self, function: str, signature: Signature, bprop: Any, compiled: bool) -> None:
+        super().__init__(function, None if compiled else (), ms.int64, "aot", bprop)
+        self.add_prim_attr("reg_op_name", f"ms_ops.{signature.operator}")
+        self.add_prim_attr("signature", signature.dumps())
+
+    def _generate_reg_info(self) -> None:
+        self.is_ascend_c = False  # ops.Custom calls this first, and then skips its own aclnn code generation
+
+
+class HostCheck(_PrebuiltCustom):
+    """Checks a call on the host while a graph runs, whatever the device. Its output is the carrier's shape."""
+
+    def __init__(self, function: str, signature: Signature) -> None:
+        super().__init__(function, signature, None, True)
+        self.add_prim_attr("carrier_rank", CARRIER_RANK)
+        self.set_device("CPU")
+
+
+class DeclaredCustom(_PrebuiltCustom):
     """A Custom primitive whose outputs follow from a signature.
 
-    `function` is "library:symbol". A `compiled` one infers through `<symbol>InferShape`, which dynamic shapes need and
-    which would slow an eager call by half.
+    A `compiled` one infers through `<symbol>InferShape`, which dynamic shapes need and which slows an eager call.
     """
 
     def __init__(
@@ -110,11 +148,9 @@ class DeclaredCustom(ops.Custom):
         tensor_count: int,
         output_count: int,
     ) -> None:
-        super().__init__(function, None if compiled else (), ms.float32, "aot", bprop)
+        super().__init__(function, signature, bprop, compiled)
         self._signature = signature
-        self.add_prim_attr("reg_op_name", f"ms_ops.{signature.operator}")
         self.add_prim_attr("multi_output", output_count > 1)
-        self.add_prim_attr("signature", signature.dumps())
         self.add_prim_attr("tensor_count", tensor_count)
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:

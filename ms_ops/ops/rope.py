@@ -8,6 +8,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ..backends.dispatch import bind
+from ..backends.private_api import any_needs_gradient
 from ..core.call import Call
 from ..core.declaration import FLOATS, Dim, Input, Kernel, Operator, Output, Rule, Setting
 from ..core.settings import numbered
@@ -45,8 +46,9 @@ def _check(call: Call) -> None:
 
 def _backward(tensors: Any, settings: Any, y: Tensor, dy: Tensor) -> tuple[Any, ...]:
     x, cos, sin = tensors
-    # Two operators, so that a graph can drop the one whose result nobody uses.
-    return (_input_grad((dy, cos, sin), settings),) + _table_grad((dy, cos, sin, x), settings)
+    # Two operators, because the tables are usually constants.
+    tables = _table_grad((dy, cos, sin, x), settings) if any_needs_gradient(cos, sin) else (None, None)
+    return (_input_grad((dy, cos, sin), settings),) + tables
 
 
 def _input_grad_backward(tensors: Any, settings: Any, dx: Tensor, ddx: Tensor) -> tuple[Any, ...]:

@@ -73,8 +73,8 @@ def _relate_slots(call: Call) -> None:
             )
     elif slots is not None and topk is not None:
         if slots % topk:
-            source = "num_topk" if declared else "the last axis of probs"
-            call.refuse(f"{source} must divide the {slots} entries of sorted_indices, got {topk}")
+            divisor = "num_topk" if declared else "the last axis of probs"
+            call.refuse(f"{divisor} must divide the {slots} entries of sorted_indices, got {topk}")
         sizes["tokens"] = slots // topk
     if sizes.get("slots", 0) > MAX_SLOTS:
         call.refuse(f"{table or 'sorted_indices'} must have at most {MAX_SLOTS} entries, got {sizes['slots']}")
