@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -30,13 +29,11 @@ LINK_FLAGS = ["-shared", "-pthread", "-Wl,-z,nodelete", "-ldl"]
 
 # Each family is compiled once per entry. Objects are linked in this order, after all baseline code: the linker keeps
 # the first copy of an inline function (std::vector's, say), so no caller gets a copy wider than its own code.
-INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
-X86_INSTRUCTION_SETS = {
+INSTRUCTION_SETS = {
+    "portable": [],
     "avx2": ["-DMS_OPS_AVX2", "-mavx2", "-mf16c"],
     "avx512": ["-DMS_OPS_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
 }
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS |= X86_INSTRUCTION_SETS
 
 
 def words_of(variable: str, default: str = "") -> list[str]:
@@ -86,8 +83,10 @@ class BuildLibraries(build_ext):
         command = [*compiler, *words_of("CXXFLAGS"), *COMPILE_FLAGS]
         if os.environ.get("MS_OPS_WERROR") == "1":
             command.append("-Werror")
+        on_x86 = subprocess.check_output([*compiler, "-dumpmachine"], text=True).startswith("x86_64")
+        isas = list(INSTRUCTION_SETS) if on_x86 else ["portable"]
         units = [(source, "baseline") for source in sources if source.parent != FAMILIES]
-        units += [(source, isa) for isa in INSTRUCTION_SETS for source in sources if source.parent == FAMILIES]
+        units += [(source, isa) for isa in isas for source in sources if source.parent == FAMILIES]
 
         def compile_unit(unit: tuple[Path, str]) -> Path:
             source, isa = unit

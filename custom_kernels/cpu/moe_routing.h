@@ -27,6 +27,15 @@ struct Routing {
     }
   }
 
+  // The window's row for the first local slot after this one, among the tokens before `end`; 0 if there is none.
+  int64_t NextLocalRow(int64_t slot, int64_t end) const {
+    while (++slot < end * top_k) {
+      const int64_t row = sorted_rows[slot] - first_row;
+      if (row >= 0 && row < rows) return row;
+    }
+    return 0;
+  }
+
   // The memory that an average token moves, if it passes once over its own row and `passes` times over its local ones.
   int64_t BytesPerToken(int64_t element_bytes, int passes) const;
 

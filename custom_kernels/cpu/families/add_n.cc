@@ -34,7 +34,9 @@ void AddTensors(const Call &call) {
     if constexpr (std::is_integral_v<T>) {
       SumIntegers(out, terms, begin, end, stream);
     } else {
-      SumRows(out, terms.data(), nullptr, terms.size(), begin, end, stream);
+      std::vector<const T *> rows = terms;
+      for (const T *&row : rows) row += begin;
+      SumRows(out + begin, rows.data(), rows.data(), nullptr, rows.size(), end - begin, stream);
     }
   });
 }

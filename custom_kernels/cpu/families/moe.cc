@@ -10,6 +10,15 @@ namespace {
 
 using namespace simd;
 
+constexpr auto Ignore = [](int64_t) {};
+
+// Each slot of a token fetches its share of the next token's row.
+template <class T>
+[[gnu::always_inline]] inline void PrefetchShare(const T *tokens, const Routing &routing, int64_t token, int64_t slot) {
+  const int64_t share = routing.hidden / routing.top_k;
+  Prefetch(tokens + (token + 1) * routing.hidden + (slot - token * routing.top_k) * share, share);
+}
+
 template <class T>
 void PermuteRows(const Call &call, const Routing &routing) {
   const T *tokens = static_cast<const T *>(call.inputs[0].data);
@@ -20,10 +29,11 @@ void PermuteRows(const Call &call, const Routing &routing) {
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
     for (int64_t token = begin; token < end; ++token) {
       const auto local = [&](int64_t slot, int64_t row) {
+        PrefetchShare(tokens, routing, token, slot);
         Copy(permuted + row * hidden, tokens + token * hidden, hidden, stream);
         if (permuted_probs.present()) WriteElement(permuted_probs, row, ReadElement(probs, slot));
       };
-      routing.ForEachSlot(token, local, [](int64_t) {});
+      routing.ForEachSlot(token, local, Ignore);
     }
   });
 }
@@ -36,7 +46,7 @@ void CombineRows(const Call &call, const Routing &routing) {
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), 1);
   const bool stream = ShouldStream(out, hidden, routing.tokens * bytes_per_token);
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
-    std::vector<const T *> rows(routing.top_k);
+    std::vector<const T *> rows(routing.top_k), next_rows(routing.top_k, permuted);
     std::vector<float> weights(routing.top_k);
     for (int64_t token = begin; token < end; ++token) {
       int64_t count = 0;
@@ -49,25 +59,34 @@ void CombineRows(const Call &call, const Routing &routing) {
         if (slot_probs.present()) WriteElement(slot_probs, slot, 0);
       };
       routing.ForEachSlot(token, local, remote);
+      if (token + 1 < end) {
+        const T **next = next_rows.data();
+        routing.ForEachSlot(token + 1, [&](int64_t, int64_t row) { *next++ = permuted + row * hidden; }, Ignore);
+      }
       T *sum = out + token * hidden;
       if (count == 0) {
         ForEachVector(0, hidden, [=](int64_t at, auto lanes) { Store(sum + at, Floats{}, lanes, stream); });
       } else if (probs.present()) {
-        SumRows(sum, rows.data(), weights.data(), count, 0, hidden, stream);
+        SumRows(sum, rows.data(), next_rows.data(), weights.data(), count, hidden, stream);
       } else {
-        SumRows(sum, rows.data(), nullptr, count, 0, hidden, stream);
+        SumRows(sum, rows.data(), next_rows.data(), nullptr, count, hidden, stream);
       }
     }
   });
 }
 
-// Writes weight * grad and returns the dot product of grad and row.
+inline Floats Fold(Floats values) { return values; }
+inline Floats Fold(Pair values) { return values.first + values.second; }
+
+// Writes weight * grad and returns the dot product of grad and row, while `next_row` is fetched.
 template <class T>
-[[gnu::flatten]] float ScaleAndDot(T *scaled, const T *grad, const T *row, float weight, int64_t count, bool stream) {
+[[gnu::flatten]] float ScaleAndDot(T *scaled, const T *grad, const T *row, const T *next_row, float weight,
+                                   int64_t count, bool stream) {
   Floats dot{};
-  ForEachVector(0, count, [&](int64_t at, auto lanes) {
-    const Floats values = Load(grad + at, lanes);
-    dot += values * Load(row + at, lanes);
+  ForEachTwoVectors(count, [&](int64_t at, auto lanes) {
+    Prefetch(next_row + at, 2 * kLanes);
+    const auto values = Load(grad + at, lanes);
+    dot += Fold(values * Load(row + at, lanes));
     Store(scaled + at, values * weight, lanes, stream);
   });
   return SumOfLanes(dot);
@@ -84,10 +103,12 @@ void SpreadGradient(const Call &call, const Routing &routing) {
     for (int64_t token = begin; token < end; ++token) {
       const T *token_grad = grad + token * hidden;
       const auto local = [&](int64_t slot, int64_t row) {
+        PrefetchShare(grad, routing, token, slot);
         T *d_row = d_permuted + row * hidden;
         if (!probs.present()) return Copy(d_row, token_grad, hidden, stream);
-        const float dot =
-            ScaleAndDot(d_row, token_grad, permuted + row * hidden, ReadElement(probs, slot), hidden, stream);
+        const T *next_row = permuted + routing.NextLocalRow(slot, end) * hidden;
+        const float weight = ReadElement(probs, slot);
+        const float dot = ScaleAndDot(d_row, token_grad, permuted + row * hidden, next_row, weight, hidden, stream);
         if (d_probs.present()) WriteElement(d_probs, slot, dot);
       };
       const auto remote = [&](int64_t slot) {

@@ -68,7 +68,8 @@ class Pass {
     const Geometry &g = geometry_;
     if (g.rows() == 0 || g.row.width == 0) {
       if constexpr (kSums) {
-        for (Table *gradient : {dcos_, dsin_}) std::fill_n(gradient, g.groups * g.positions * g.row.table_width, Table{});
+        for (Table *gradient : {dcos_, dsin_})
+          std::fill_n(gradient, g.groups * g.positions * g.row.table_width, Table{});
       }
     } else if constexpr (kSums) {
       RunByTableRows();
@@ -78,10 +79,16 @@ class Pass {
   }
 
  private:
-  static constexpr int64_t kTileElements = 16384;
+  static constexpr int64_t kPrefetchLead = 4096 / sizeof(T);
 
   int64_t row_bytes() const { return kTensors * geometry_.row.width * sizeof(T); }
-  int64_t tile_rows() const { return DivideRoundingUp(kTileElements, geometry_.row.width); }
+
+  // Long tiles suit the prefetcher, but their tables and sums must fit the L2 cache, and threads need enough of them.
+  int64_t tile_rows() const {
+    constexpr int64_t kFewestElements = 8 << 10, kMostElements = (kSums ? 64 : 128) << 10, kEnoughTiles = 32;
+    const int64_t width = geometry_.row.width;
+    return DivideRoundingUp(std::clamp(geometry_.rows() * width / kEnoughTiles, kFewestElements, kMostElements), width);
+  }
 
   // Rows [begin, end) of a run. `sums` belongs to the position of the first one, and later positions follow it.
   [[gnu::flatten, gnu::noinline]] void VisitRows(int64_t group, int64_t repeat, int64_t begin, int64_t end,
@@ -92,6 +99,8 @@ class Pass {
     int64_t at = g.RunOffset(group, repeat) + begin * g.row.width;
     int64_t table_at = (group * g.positions + begin / g.heads) * g.row.table_width;
     for (int64_t row = begin, head = begin % g.heads; row < end; ++row, at += g.row.width) {
+      Prefetch(pass.in_ + at + kPrefetchLead, g.row.width);
+      if constexpr (kSums) Prefetch(pass.x_ + at + kPrefetchLead, g.row.width);
       if constexpr (kRotates) {
         constexpr auto rotate = kTasks == kForward ? Rotate::Forward : Rotate::Backward;
         rotate(g.row, pass.out_ + at, pass.in_ + at, pass.cos_ + table_at, pass.sin_ + table_at, pass.stream_);
@@ -218,9 +227,9 @@ void RunTasks(const Call &call) {
   });
 }
 
-constexpr Kernel Rope = RunTasks<kForward>;                                 // x, cos, sin -> y
-constexpr Kernel RopeGrad = RunTasks<kInputGradient>;                       // dy, cos, sin -> dx
-constexpr Kernel TableGrad = RunTasks<kTableGradients>;                     // dy, cos, sin, x -> dcos, dsin
+constexpr Kernel Rope = RunTasks<kForward>;                              // x, cos, sin -> y
+constexpr Kernel RopeGrad = RunTasks<kInputGradient>;                    // dy, cos, sin -> dx
+constexpr Kernel TableGrad = RunTasks<kTableGradients>;                  // dy, cos, sin, x -> dcos, dsin
 constexpr Kernel FullGrad = RunTasks<kInputGradient | kTableGradients>;  // dy, cos, sin, x -> dx, dcos, dsin
 
 MS_OPS_KERNEL("rope", Rope);

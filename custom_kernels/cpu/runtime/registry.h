@@ -15,6 +15,8 @@ struct KernelEntry {
 
 // The linker gathers the entries into one array. They are constants, so loading the library runs no code that was
 // compiled for an instruction set the CPU may lack. The stated alignment stops the compiler from padding the array.
-#define MS_OPS_KERNEL(name, function)                                                    \
+#define MS_OPS_KERNEL(name, function)                                               \
   [[gnu::used, gnu::section("ms_ops_kernels"), gnu::aligned(alignof(KernelEntry))]] \
-  constexpr KernelEntry kEntryOf##function{name, simd::kIsa, function}
+  constexpr KernelEntry kEntryOf##function {                                        \
+    name, simd::kIsa, function                                                      \
+  }

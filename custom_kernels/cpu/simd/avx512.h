@@ -33,7 +33,9 @@ inline void ReadLanes(Words &raw, const void *from, int count) {
 inline void ReadLanes(Halfwords &raw, const void *from, int count) {
   raw = Halfwords(_mm256_maskz_loadu_epi16(FirstLanes(count), from));
 }
-inline void WriteLanes(void *to, Words raw, int count) { _mm512_mask_storeu_epi32(to, FirstLanes(count), __m512i(raw)); }
+inline void WriteLanes(void *to, Words raw, int count) {
+  _mm512_mask_storeu_epi32(to, FirstLanes(count), __m512i(raw));
+}
 inline void WriteLanes(void *to, Halfwords raw, int count) {
   _mm256_mask_storeu_epi16(to, FirstLanes(count), __m256i(raw));
 }

@@ -5,31 +5,26 @@
 namespace ms_ops::simd {
 namespace {
 
-// out[i] = the sum of weights[r] * rows[r][i] in order of r, for i in [begin, end). Needs at least one row.
-// `weights` is an array of floats, or nullptr for a plain sum.
+// out[i] = the sum of weights[r] * rows[r][i] in order of r, for i < length. Needs at least one row. `weights` is an
+// array of floats, or nullptr for a plain sum. Prefetching runs on from each row into the same entry of `next_rows`.
 template <class T, class Weights>
-[[gnu::flatten]] void SumRows(T *out, const T *const *rows, Weights weights, int64_t row_count, int64_t begin,
-                              int64_t end, bool stream) {
-  const auto term = [&](int64_t row, int64_t at, auto lanes) {
-    const Floats values = Load(rows[row] + at, lanes);
-    if constexpr (std::is_null_pointer_v<Weights>) {
-      return values;
-    } else {
-      return values * weights[row];
-    }
-  };
-  constexpr int kUnroll = 4;
-  for (; begin + kUnroll * kLanes <= end; begin += kUnroll * kLanes) {
-    Floats sums[kUnroll];
-    for (int i = 0; i < kUnroll; ++i) sums[i] = term(0, begin + i * kLanes, AllLanes{});
-    for (int64_t row = 1; row < row_count; ++row) {
-      for (int i = 0; i < kUnroll; ++i) sums[i] += term(row, begin + i * kLanes, AllLanes{});
-    }
-    for (int i = 0; i < kUnroll; ++i) Store(out + begin + i * kLanes, sums[i], AllLanes{}, stream);
-  }
-  ForEachVector(begin, end, [&](int64_t at, auto lanes) {
-    Floats sum = term(0, at, lanes);
-    for (int64_t row = 1; row < row_count; ++row) sum += term(row, at, lanes);
+[[gnu::flatten]] void SumRows(T *out, const T *const *rows, const T *const *next_rows, Weights weights,
+                              int64_t row_count, int64_t length, bool stream) {
+  const int64_t lead = std::min<int64_t>(2048 / sizeof(T), length);
+  ForEachTwoVectors(length, [&](int64_t at, auto lanes) {
+    const bool near_end = at + lead >= length;
+    const T *const *ahead = near_end ? next_rows : rows;
+    const int64_t ahead_at = at + lead - (near_end ? length : 0);
+    const auto term = [&](int64_t row) {
+      Prefetch(ahead[row] + ahead_at, 2 * kLanes);
+      if constexpr (std::is_null_pointer_v<Weights>) {
+        return Load(rows[row] + at, lanes);
+      } else {
+        return Load(rows[row] + at, lanes) * weights[row];
+      }
+    };
+    auto sum = term(0);
+    for (int64_t row = 1; row < row_count; ++row) sum = sum + term(row);
     Store(out + at, sum, lanes, stream);
   });
 }

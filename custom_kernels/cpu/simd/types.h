@@ -29,5 +29,10 @@ struct Pair {
   Floats first, second;
 };
 
+inline Pair operator+(Pair a, Pair b) { return {a.first + b.first, a.second + b.second}; }
+inline Pair operator-(Pair a, Pair b) { return {a.first - b.first, a.second - b.second}; }
+inline Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
+inline Pair operator*(Pair a, float b) { return {a.first * b, a.second * b}; }
+
 }  // namespace
 }  // namespace ms_ops::simd

@@ -20,6 +20,9 @@ namespace {
 
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
+struct BFloat16Pair {
+  BFloat16 even, odd;
+};
 
 // Calls body with a value of the dtype's storage type.
 template <class Body>
@@ -60,10 +63,10 @@ inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[ma
   }
 }
 
-// Rounds to nearest even. A NaN is kept apart, because rounding could carry it into infinity or zero.
-inline Halfwords ToBFloat16(Floats values) {
+// Rounds the upper half of each word to nearest even. A NaN is kept apart, as the carry could turn it into a number.
+inline Words RoundToBFloat16(Floats values) {
   const Words bits = Words(values);
-  return UpperHalves(values == values ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x00400000);
+  return values == values ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x00400000;
 }
 
 template <class T, class Lanes>
@@ -84,10 +87,55 @@ inline void Store(T *to, Floats values, Lanes lanes, bool stream = false) {
   if constexpr (std::is_same_v<T, Float16>) {
     StoreRaw(to, ToFloat16(values), lanes, stream);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    StoreRaw(to, ToBFloat16(values), lanes, stream);
+    StoreRaw(to, UpperHalves(RoundToBFloat16(values)), lanes, stream);
   } else {
     StoreRaw(to, Words(values), lanes, stream);
   }
+}
+
+// Of two vectors that hold `pairs` pairs of neighbours, the lanes in use.
+inline AllLanes LowLanes(AllLanes all) { return all; }
+inline AllLanes HighLanes(AllLanes all) { return all; }
+inline int LowLanes(int pairs) { return std::min(2 * pairs, kLanes); }
+inline int HighLanes(int pairs) { return std::max(2 * pairs - kLanes, 0); }
+
+// Two vectors: the even and the odd elements. A pair of bf16 is one word, which comes apart without any shuffle.
+template <class T, class Lanes>
+inline Pair LoadEvenOdd(const T *from, Lanes pairs) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const Words both = LoadRaw(reinterpret_cast<const BFloat16Pair *>(from), pairs);
+    return {Floats(both << 16), Floats(both & 0xFFFF0000)};
+  } else {
+    return Unzip(Load(from, LowLanes(pairs)), Load(from + kLanes, HighLanes(pairs)));
+  }
+}
+
+template <class T, class Lanes>
+inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, bool stream) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const Words both = RoundToBFloat16(values.first) >> 16 | (RoundToBFloat16(values.second) & 0xFFFF0000);
+    StoreRaw(reinterpret_cast<BFloat16Pair *>(to), both, pairs, stream);
+  } else {
+    const Pair zipped = Zip(values.first, values.second);
+    Store(to, zipped.first, LowLanes(pairs), stream);
+    Store(to + kLanes, zipped.second, HighLanes(pairs), stream);
+  }
+}
+
+// Two whole vectors in the order that is cheapest for T, for elementwise work on tensors that all have that type.
+struct TwoVectors {};
+
+template <class T>
+inline Pair Load(const T *from, TwoVectors) {
+  if constexpr (std::is_same_v<T, BFloat16>) return LoadEvenOdd(from, AllLanes{});
+  return {Load(from, AllLanes{}), Load(from + kLanes, AllLanes{})};
+}
+
+template <class T>
+inline void Store(T *to, Pair values, TwoVectors, bool stream = false) {
+  if constexpr (std::is_same_v<T, BFloat16>) return StoreEvenOdd(to, values, AllLanes{}, stream);
+  Store(to, values.first, AllLanes{}, stream);
+  Store(to + kLanes, values.second, AllLanes{}, stream);
 }
 
 // Calls body(offset, lanes) for each vector of [begin, end).
@@ -95,6 +143,14 @@ template <class Body>
 [[gnu::always_inline]] inline void ForEachVector(int64_t begin, int64_t end, const Body &body) {
   for (; begin + kLanes <= end; begin += kLanes) body(begin, AllLanes{});
   if (begin < end) body(begin, static_cast<int>(end - begin));
+}
+
+// The same over [0, count), with TwoVectors as far as it goes.
+template <class Body>
+[[gnu::always_inline]] inline void ForEachTwoVectors(int64_t count, const Body &body) {
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= count; at += 2 * kLanes) body(at, TwoVectors{});
+  ForEachVector(at, count, body);
 }
 
 template <class T>
@@ -121,6 +177,13 @@ inline void WriteElement(const Tensor &tensor, int64_t index, float value) {
 }
 
 constexpr int64_t kCacheLineBytes = 64;
+
+// Asks for the memory of `count` elements. The address need not be valid. GCC drops calls to a
+// function that does nothing but prefetch, unless it is inlined first.
+template <class T>
+[[gnu::always_inline]] inline void Prefetch(const T *from, int64_t count) {
+  for (int64_t at = 0; at < count; at += kCacheLineBytes / sizeof(T)) __builtin_prefetch(from + at);
+}
 
 // Streaming stores bypass the cache and so save reading the output before it is overwritten. They pay once a call
 // moves more than the cache holds, and need the output written in aligned runs (of `run` elements) of whole vectors.
