@@ -70,8 +70,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     ms.set_device("CPU")
     contenders = {name: CONTENDERS[name] for name in arguments.contenders}
     table = Table([case for case, _ in selected], arguments.contenders)
-    print(f"{describe_machine()}. Median times of each contender's fastest formulation, named in the notes.")
-    print(f"MB is what the operator must read plus write; the copy moves as much.\n\n{table.header()}")
+    print(f"{describe_machine()}\n{table.header()}")
     for case, dtypes in selected:
         inputs = case.inputs()
         for dtype in dtypes:

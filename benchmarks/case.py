@@ -1,5 +1,6 @@
 """What a family of operators hands to the contenders."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -34,8 +35,11 @@ class Case:
 
 def uniform(*shapes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     """Seeded values in [-0.5, 0.5), one array for each shape."""
-    random = np.random.default_rng(0)
-    arrays = tuple(random.random(shape, np.float32) for shape in shapes)
-    for array in arrays:
-        array -= 0.5
-    return arrays
+    return tuple(_uniform(shape, seed) for seed, shape in enumerate(shapes))
+
+
+@functools.lru_cache(4)
+def _uniform(shape: tuple[int, ...], seed: int) -> np.ndarray:
+    array = np.random.default_rng((seed, *shape)).random(shape, np.float32)
+    array -= 0.5
+    return array

@@ -1,6 +1,5 @@
 """Checks that the contenders agree on a case, then times them in turns."""
 
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,4 +74,5 @@ def _time_in_turns(entries: Mapping[tuple[str, str], Entry], config: Config) -> 
             start = time.perf_counter()
             entry.run()
             samples[key].append(time.perf_counter() - start)
-    return {key: statistics.median(seconds) for key, seconds in samples.items()}
+    # Whatever else the machine does can only add time, so the least is the steadiest figure.
+    return {key: min(seconds) for key, seconds in samples.items()}

@@ -5,23 +5,32 @@ from collections.abc import Sequence
 from .case import Case
 from .measure import Row
 
-OURS, YARDSTICK = "ours", "copy"
+OURS, LAUNCH, YARDSTICK = "ours", "launch", "copy"
+LEGEND = """\
+Times are those of each contender's fastest call; the notes name its formulation.
+MB is what the operator must read plus write, and the copy moves as much.
+launch is a jit call on one element, which every time but the copy's includes; net is ours less launch.
+"""
 
 
 class Table:
     def __init__(self, cases: Sequence[Case], contenders: Sequence[str]) -> None:
         self.contenders = contenders
         # Ours goes over the copy and under the rivals, which is how each target is stated.
-        others = [name for name in contenders if name != OURS] if OURS in contenders else []
+        others = [name for name in contenders if name not in (OURS, LAUNCH)] if OURS in contenders else []
         self.ratios = [(OURS, name) if name == YARDSTICK else (name, OURS) for name in others]
+        if {OURS, LAUNCH, YARDSTICK} <= set(contenders):
+            self.ratios.append(("net", YARDSTICK))
         self.figures = ["MB", *(f"{name} ms" for name in contenders), *("/".join(pair) for pair in self.ratios)]
         self.label_widths = [max(len(case.operator) for case in cases), max(len(case.size) for case in cases), 8]
 
     def header(self) -> str:
-        return self._line(["operator", "size", "dtype"], self.figures, "notes")
+        return LEGEND + "\n" + self._line(["operator", "size", "dtype"], self.figures, "notes")
 
     def line(self, case: Case, dtype: str, row: Row) -> str:
         seconds = {name: timing.seconds for name, timing in row.timings.items()}
+        if OURS in seconds and LAUNCH in seconds:
+            seconds["net"] = seconds[OURS] - seconds[LAUNCH]
         figures = [f"{case.bytes_moved(dtype) / 1e6:.1f}"]
         for name in self.contenders:
             figures.append(
@@ -30,7 +39,7 @@ class Table:
         for over, under in self.ratios:
             figures.append(f"{seconds[over] / seconds[under]:.2f}" if over in seconds and under in seconds else "-")
         notes = [f"{name}: {reason}" for name, reason in row.unavailable.items()]
-        notes += [f"{name}: {timing.formulation}" for name, timing in row.timings.items() if name != OURS]
+        notes += [f"{name}: {timing.formulation}" for name, timing in row.timings.items() if name not in (OURS, LAUNCH)]
         notes += [] if row.compared else ["result not compared"]
         return self._line([case.operator, case.size, dtype], figures, "; ".join(notes))
 

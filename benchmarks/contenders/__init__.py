@@ -7,5 +7,6 @@ CONTENDERS: dict[str, Contender] = {
     "ours": compiled.ours,
     "builtins": compiled.builtins,
     "builtins-fp32": compiled.builtins_through_float32,
+    "launch": compiled.launch,
     "copy": memory_copy.copies,
 }

@@ -1,12 +1,13 @@
 """The contenders that run under `ms.jit`. PyNative mode would spin one core while it waits for a kernel."""
 
+import dataclasses
 import logging
 import re
 from collections.abc import Mapping, Sequence
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 
 from ..case import Case, Function
 from .entry import Entry, Unavailable, sample
@@ -43,6 +44,11 @@ def builtins_through_float32(case: Case, inputs: Sequence[np.ndarray], dtype: st
     return [_compile(name, _through_float32(function), tensors) for name, function in formulations.items()]
 
 
+def launch(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    """The fixed cost of a jit call, which a model pays once per step and not once per operator."""
+    return [dataclasses.replace(_compile("neg", ops.neg, [Tensor([1.0], ms.float32)]), result=None)]
+
+
 def _cast(tensors: Sequence[Tensor], source: object, target: object) -> list[Tensor]:
     return [tensor.astype(target) if tensor.dtype == source else tensor for tensor in tensors]
 
@@ -56,7 +62,13 @@ def _through_float32(function: Function) -> Function:
 
 
 def _tensors(inputs: Sequence[np.ndarray], dtype: str) -> list[Tensor]:
-    return _cast([Tensor(array) for array in inputs], ms.float32, getattr(ms, dtype))
+    # Either way MindSpore ends up owning the memory, as in a model. NumPy's own may be in huge pages.
+    return [
+        Tensor.from_numpy(array).astype(getattr(ms, dtype))
+        if array.dtype.kind == "f" and dtype != "float32"
+        else Tensor(array)
+        for array in inputs
+    ]
 
 
 def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[Tensor]) -> list[Entry]:

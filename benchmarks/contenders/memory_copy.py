@@ -20,18 +20,20 @@ from .entry import Entry
 IS_X86 = platform.machine() == "x86_64"
 METHODS = ("memmove", "stream", "movsb") if IS_X86 else ("memmove",)
 PAGE = 4096
+RESERVED_BYTES = 1 << 30
 
 
 def copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     size = case.bytes_moved(dtype) // 2
-    source, target = (buffer[:size] for buffer in _buffers(1 << size.bit_length()))
+    source, target = (buffer[:size] for buffer in _buffers(max(size, RESERVED_BYTES)))
+    source.fill(1)
+    target.fill(1)
     threads = cpu_library().MsOpsThreadCount()
     return [Entry(method, functools.partial(copy, method, target, source, threads), None) for method in METHODS]
 
 
-def warm_buffer(size: int) -> np.ndarray:
-    """Page-aligned bytes that have all been written, so that a copy takes no page fault."""
-    padded = np.ones(size + PAGE, np.uint8)
+def aligned_buffer(size: int) -> np.ndarray:
+    padded = np.empty(size + PAGE, np.uint8)
     return padded[-padded.ctypes.data % PAGE :][:size]
 
 
@@ -44,10 +46,10 @@ def copy(method: str, target: np.ndarray, source: np.ndarray, threads: int) -> N
     )
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(1)
 def _buffers(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of like size share their buffers: faulting in fresh ones takes longer than all the copies."""
-    return warm_buffer(size), warm_buffer(size)
+    """Shared by all rows, because faulting in fresh pages takes longer than the copies. Unwritten pages are free."""
+    return aligned_buffer(size), aligned_buffer(size)
 
 
 @functools.cache
