@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests_st.cases import OPERATORS
 from tests_st.harness.controls import CONTROL
 from tests_st.harness.jobs import Call
 from tests_st.harness.refusing import mentions, own_words
@@ -27,7 +28,11 @@ def test_eager(operator):
         check_raises(operator, bad, "pynative")
 
 
-@operators_with("bad_contents")
+# One operator per kind of tensor: a graph that fails takes MindSpore three seconds to wind down.
+ONE_PER_ARGUMENT = {operator.bad_contents[0].argument: operator for operator in OPERATORS if operator.bad_contents}
+
+
+@pytest.mark.parametrize("operator", list(ONE_PER_ARGUMENT.values()), ids=repr)
 def test_compiled(operator):
     check_raises(operator, operator.bad_contents[0], "jit")
 

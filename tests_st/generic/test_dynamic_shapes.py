@@ -50,7 +50,8 @@ def test_values(operator, placeholder):
 @every_placeholder
 @operators_with("differentiable")
 def test_gradients(operator, placeholder):
-    check_steps([[Gradient(job) for job in jobs] for jobs in steps_of(operator, ["float32"])], placeholder)
+    steps = steps_of(operator, ["float32"])
+    check_steps([[Gradient(job, dynamic=True) for job in jobs] for jobs in steps], placeholder)
 
 
 @every_operator

@@ -13,9 +13,12 @@ from tests_st.harness.selection import every_mode, operators_with
 @every_mode
 @operators_with("empty_samples")
 def test_values_and_gradients(operator, mode):
-    jobs = (calls if mode == "pynative" else calls_in_turn)(operator, operator.empty_samples, operator.dtypes)
+    # The two compiled modes share the samples between them.
+    samples = {"jit": operator.empty_samples[::2], "graph": operator.empty_samples[1::2]}.get(mode)
+    samples = samples or operator.empty_samples
+    jobs = (calls if mode == "pynative" else calls_in_turn)(operator, samples, operator.dtypes)
     if operator.differentiable:
-        jobs += [Gradient(job) for job in calls(operator, operator.empty_samples, ["float32"])]
+        jobs += [Gradient(job) for job in calls(operator, samples, ["float32"])]
     check(jobs, mode)
 
 

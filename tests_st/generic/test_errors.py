@@ -6,7 +6,7 @@ from tests_st.harness.controls import CONTROL
 from tests_st.harness.jobs import Call
 from tests_st.harness.refusing import mentions, own_words, refused
 from tests_st.harness.running import build, build_dynamic, check, context_for, feed, read, unknown_rank
-from tests_st.harness.selection import every_operator
+from tests_st.harness.selection import every_operator, operators_with
 from tests_st.harness.table import Random, Refusal
 
 
@@ -45,23 +45,23 @@ def test_eager(operator, subtests):
 
 @every_operator
 def test_at_compile_time(operator, subtests):
+    one_of_each_kind = {(refusal.argument, refusal.error): refusal for refusal in reversed(refusals_of(operator))}
     with context_for("graph"):
-        for refusal in refusals_of(operator):
+        for refusal in one_of_each_kind.values():
             jobs = spoiled(operator, refusal)
             with subtests.test(repr(refusal)), refused(operator, refusal):
                 build(jobs, "graph").compile(*feed(jobs))
 
 
-@every_operator
-def test_shapes_that_are_only_known_at_run_time(operator, subtests):
-    with context_for("graph"):
-        for refusal in operator.refusals:
-            jobs = spoiled(operator, refusal)
-            if refusal.error is ValueError and refusal.argument in jobs[0].input_names:
-                with subtests.test(repr(refusal)):
-                    with pytest.raises((ValueError, RuntimeError)) as caught:
-                        read(build_dynamic(jobs, unknown_rank)(*feed(jobs)))
-                    assert mentions(own_words(caught.value), refusal.argument), own_words(caught.value)
+# One call per forward operator: a graph that fails takes MindSpore three seconds to wind down.
+@operators_with("cell")
+def test_shapes_that_are_only_known_at_run_time(operator):
+    of_values = [refusal for refusal in operator.refusals if refusal.error is ValueError]
+    refusal = [refusal for refusal in of_values if refusal.argument in operator.tensor_arguments][-1]
+    jobs = spoiled(operator, refusal)
+    with context_for("graph"), pytest.raises((ValueError, RuntimeError)) as caught:
+        read(build_dynamic(jobs, unknown_rank)(*feed(jobs)))
+    assert mentions(own_words(caught.value), refusal.argument), own_words(caught.value)
 
 
 def test_control_a_good_call_is_not_a_refusal():

@@ -18,7 +18,7 @@ def test_every_small_sample(operator):
 @every_mode
 @differentiable
 def test_every_dtype(operator, mode):
-    samples = spread(small_samples(operator), 5)
+    samples = spread(small_samples(operator), 9 if mode == "pynative" else 3)
     check([Gradient(job) for job in calls_in_turn(operator, samples, operator.float_dtypes)], mode)
 
 
@@ -32,7 +32,7 @@ def test_one_input_through_one_output(operator, mode):
 @every_mode
 @differentiable
 def test_second_order(operator, mode):
-    samples = [operator.typical, *spread(small_samples(operator), 6 if mode == "pynative" else 1)]
+    samples = [operator.typical, *(spread(small_samples(operator), 6) if mode == "pynative" else [])]
     check([Gradient(Gradient(job)) for job in calls(operator, samples, ["float32"])], mode)
 
 

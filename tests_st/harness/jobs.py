@@ -104,8 +104,8 @@ class Gradient(Job):
 
     rounded_once = False
 
-    def __init__(self, job, part=slice(None), recompute=False):
-        self.job, self.recompute = job, recompute
+    def __init__(self, job, part=slice(None), recompute=False, dynamic=False):
+        self.job, self.recompute, self.dynamic = job, recompute, dynamic
         self.label = f"the gradient of {job.label}"
         self.sources = job.differentiable[part]
         present = [at for at, output in enumerate(job.expected) if output is not None]
@@ -146,13 +146,19 @@ class Gradient(Job):
         if self.recompute:  # MindSpore cannot compile a recomputed Cell that reads a closure's variables.
             passed += [at for at in range(len(self.job.inputs)) if at not in passed]
         sources = _listed(self.parameters[at] for at in passed)
-        cotangents = ", ".join(self.parameters[len(self.job.inputs) :])
+        cotangents = self.parameters[len(self.job.inputs) :]
+        outputs = [f"outputs[{at}]" for at in self.targets]
+        if self.dynamic:  # MindSpore refuses a cotangent of dynamic shape, so it becomes a factor.
+            outputs = [f"{output} * {cotangent}" for output, cotangent in zip(outputs, cotangents, strict=True)]
+            gradients = f"gradient_of_sum(forward)({sources})"
+        else:
+            gradients = f"gradient_of(forward)({sources}({', '.join(cotangents)}))"
         return script.function(
             self.parameters,
             f"def forward({sources}):",
             f"    outputs = {forward}({_listed(self.job.parameters)})",
-            f"    return {', '.join(f'outputs[{at}]' for at in self.targets)}",
-            f"return gradient_of(forward)({sources}({cotangents}))[:{len(self.sources)}]",
+            f"    return {', '.join(outputs)}",
+            f"return {gradients}[:{len(self.sources)}]",
         )
 
 

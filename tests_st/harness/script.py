@@ -8,7 +8,9 @@ from pathlib import Path
 
 _DIRECTORY = tempfile.TemporaryDirectory(prefix="ms_ops_scripts_")
 _NUMBERS = itertools.count()
-_HEADER = "from mindspore import nn, ops\ngradient_of = ops.GradOperation(get_all=True, sens_param=True)"
+_HEADER = """from mindspore import nn, ops
+gradient_of = ops.GradOperation(get_all=True, sens_param=True)
+gradient_of_sum = ops.GradOperation(get_all=True)"""
 
 
 class Script:
