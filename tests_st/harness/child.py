@@ -12,7 +12,7 @@ import psutil
 import ms_ops
 from tests_st.cases import OPERATORS
 from tests_st.harness.arrays import cast, to_array, to_tensor, widen
-from tests_st.harness.jobs import calls
+from tests_st.harness.jobs import calls, calls_in_turn
 from tests_st.harness.running import run
 
 
@@ -20,17 +20,22 @@ def digest(outputs):
     return hashlib.sha1(b"".join(output.tobytes() for output in outputs if output is not None)).hexdigest()
 
 
-def observe(operator, compare):
-    jobs = calls(operator, operator.samples + operator.large_samples, operator.dtypes)
-    digests, mismatches = [], []
-    for job, outputs in zip(jobs, run(jobs), strict=True):
-        digests.append([job.label, digest(outputs)])
+def mismatches(jobs, results):
+    for job, outputs in zip(jobs, results, strict=True):
         try:
-            if compare:
-                job.check(outputs)
+            job.check(outputs)
         except AssertionError as error:
-            mismatches.append(str(error))
-    return {"digests": digests, "mismatches": mismatches}
+            yield str(error)
+
+
+def observe(operator, compare):
+    large = calls_in_turn(operator, operator.large_samples, operator.dtypes)
+    results = run(large)
+    seen = {"digests": [[job.label, digest(outputs)] for job, outputs in zip(large, results, strict=True)]}
+    if compare:
+        small = calls(operator, operator.samples, operator.dtypes)
+        seen["mismatches"] = list(mismatches(large + small, results + run(small)))
+    return seen
 
 
 def misrounded(dtype):
