@@ -1,7 +1,5 @@
 // The arithmetic of rotary position embedding, on one row.
 #pragma once
-#include <utility>
-
 #include "cpu/simd/vector.h"
 
 namespace ms_ops {
@@ -9,12 +7,17 @@ namespace {
 
 using namespace simd;
 
+template <class Values>
+struct Members {
+  Values first, second;
+};
+
 // Where the two members of each pair lie in a segment of 2 * `pairs` channels.
 
 struct Halves {
   template <class T, class Lanes>
   static auto Read(const T *segment, int64_t pairs, int64_t pair, Lanes lanes) {
-    return std::pair{Load(segment + pair, lanes), Load(segment + pairs + pair, lanes)};
+    return Members<decltype(Load(segment, lanes))>{Load(segment + pair, lanes), Load(segment + pairs + pair, lanes)};
   }
   template <class T, class Lanes, class Values>
   static void Write(T *segment, int64_t pairs, int64_t pair, Lanes lanes, Values first, Values second, bool stream) {
