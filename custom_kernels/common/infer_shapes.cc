@@ -76,6 +76,18 @@ MS_OPS_EXPORT ms_ops::Shapes MsOpsManyInferShape(int *ranks, int64_t **shapes, m
   return ms_ops::InferShapes(ranks, shapes, *attributes);
 }
 
+// MindSpore's TypeId is an enum of int size. A primitive is built for one set of dtypes, so it knows its outputs'.
+MS_OPS_EXPORT std::vector<int> MsOpsManyInferType(std::vector<int>, ms_ops::Attributes *attributes) {
+  const std::vector<int64_t> types = attributes->Ints("output_types");
+  return {types.begin(), types.end()};
+}
+
+MS_OPS_EXPORT int MsOpsOneInferType(std::vector<int>, ms_ops::Attributes *attributes) {
+  return static_cast<int>(attributes->Ints("output_types").front());
+}
+
+MS_OPS_EXPORT decltype(MsOpsOneInferType) MsOpsCheckInferType __attribute__((alias("MsOpsOneInferType")));
+
 // A host operator that checks a call whose settings exist only at run time. Its input describes the call, and its
 // output is the shape of the carrier (see ms_ops/backends/carried.py).
 MS_OPS_EXPORT int MsOpsCheck(int, void **data, int *, int64_t **shapes, const char **, void *,

@@ -21,7 +21,7 @@ Launch = Callable[[Any, Any], Any]
 
 def plan(call: Call, compiled: bool) -> Launch:
     signature = Signature.of(call, carried.carried_names(call, compiled))
-    run = _runner(signature, tuple(call.outputs), compiled)
+    run = _runner(signature, tuple((name, spec.dtype) for name, spec in call.outputs.items()), compiled)
     if compiled and signature.carried:
         check = carried.run_time_check(signature)
 
@@ -40,7 +40,9 @@ def plan(call: Call, compiled: bool) -> Launch:
 
 
 @functools.lru_cache(1024)
-def _runner(signature: Signature, outputs: tuple[str, ...], compiled: bool) -> Callable[[tuple[Any, ...]], Any]:
+def _runner(
+    signature: Signature, outputs: tuple[tuple[str, str], ...], compiled: bool
+) -> Callable[[tuple[Any, ...]], Any]:
     operator = OPERATORS[signature.operator]
     primitive = _primitive(signature, outputs, compiled)
     absent = (None,) * (len(operator.outputs) - len(outputs))
@@ -59,7 +61,7 @@ def _runner(signature: Signature, outputs: tuple[str, ...], compiled: bool) -> C
     return run_variadic if operator.variadic else run_padded if absent else run
 
 
-def _primitive(signature: Signature, outputs: tuple[str, ...], compiled: bool) -> DeclaredCustom:
+def _primitive(signature: Signature, outputs: tuple[tuple[str, str], ...], compiled: bool) -> DeclaredCustom:
     native.cpu_library()
     operator = OPERATORS[signature.operator]
     kernel = operator.kernel
@@ -71,9 +73,9 @@ def _primitive(signature: Signature, outputs: tuple[str, ...], compiled: bool) -
         _bprop(signature, compiled),
         compiled=compiled,
         tensor_count=sum(dtype is not None for dtype in signature.dtypes) + len(extra),
-        output_count=len(outputs),
+        output_dtypes=[dtype for _, dtype in outputs],
     )
-    position = {name: index for index, name in enumerate([*inputs, *extra, *outputs])}
+    position = {name: index for index, name in enumerate([*inputs, *extra, *dict(outputs)])}
 
     def slots(names: Sequence[str | None]) -> list[int]:
         return [position.get(name or "", -1) for name in names]

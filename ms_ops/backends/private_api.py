@@ -17,7 +17,7 @@ if ms.__version__.split(".")[:2] != SUPPORTED_VERSION.split("."):
     )
 
 from mindspore import ops  # noqa: E402
-from mindspore._c_expression import MSContext, ms_ctx_param  # noqa: E402
+from mindspore._c_expression import MSContext, ms_ctx_param, typing  # noqa: E402
 from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
 from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
 from mindspore.ops.primitive import _run_op  # noqa: E402
@@ -114,8 +114,12 @@ class Planner(ops.PrimitiveWithInfer):
 class _PrebuiltCustom(ops.Custom):
     """A Custom primitive for "library:symbol" that never runs a compiler or writes a file, as the stock one does."""
 
-    def __init__(self, function: str, signature: Signature, bprop: Any, compiled: bool) -> None:
-        super().__init__(function, None if compiled else (), ms.int64, "aot", bprop)
+    def __init__(self, function: str, signature: Signature, bprop: Any, dtypes: Sequence[str], compiled: bool) -> None:
+        # Given None, MindSpore asks `<symbol>InferShape` and `<symbol>InferType`; a running graph cannot ask Python.
+        super().__init__(function, None if compiled else (), None if compiled else (), "aot", bprop)
+        self.add_prim_attr("multi_output", len(dtypes) > 1)
+        if compiled:
+            self.add_prim_attr("output_types", [typing.type_to_type_id(dtype_of(name)) for name in dtypes])
         self.add_prim_attr("reg_op_name", f"ms_ops.{signature.operator}")
         self.add_prim_attr("signature", signature.dumps())
 
@@ -127,7 +131,7 @@ class HostCheck(_PrebuiltCustom):
     """Checks a call on the host while a graph runs, whatever the device. Its output is the carrier's shape."""
 
     def __init__(self, function: str, signature: Signature) -> None:
-        super().__init__(function, signature, None, True)
+        super().__init__(function, signature, None, ["int64"], True)
         self.add_prim_attr("carrier_rank", CARRIER_RANK)
         self.set_device("CPU")
 
@@ -135,7 +139,7 @@ class HostCheck(_PrebuiltCustom):
 class DeclaredCustom(_PrebuiltCustom):
     """A Custom primitive whose outputs follow from a signature.
 
-    A `compiled` one infers through `<symbol>InferShape`, which dynamic shapes need and which slows an eager call.
+    A `compiled` one infers through C++, which graphs need and which would slow an eager call.
     """
 
     def __init__(
@@ -146,12 +150,12 @@ class DeclaredCustom(_PrebuiltCustom):
         *,
         compiled: bool,
         tensor_count: int,
-        output_count: int,
+        output_dtypes: Sequence[str],
     ) -> None:
-        super().__init__(function, signature, bprop, compiled)
+        super().__init__(function, signature, bprop, output_dtypes, compiled)
         self._signature = signature
-        self.add_prim_attr("multi_output", output_count > 1)
-        self.add_prim_attr("tensor_count", tensor_count)
+        if compiled:
+            self.add_prim_attr("tensor_count", tensor_count)
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
         return _inferred(self._signature, _tensor_shapes(arguments))

@@ -58,7 +58,13 @@ def add_n(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class AddN(OperatorCell):
-    """`add_n` as a Cell, called with a tuple or list of tensors."""
+    """`add_n` as a Cell, called with a tuple or list of tensors.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> ms_ops.nn.AddN()([ms.Tensor([1, 2]), ms.Tensor([3, 4])]).asnumpy().tolist()
+        [4, 6]
+    """
 
     def __init__(self) -> None:
         super().__init__(ADD_N)

@@ -168,7 +168,14 @@ def rotary_position_embedding_grad(
 
 
 class RotaryPositionEmbedding(OperatorCell):
-    """`rotary_position_embedding` as a Cell, called with `(x, cos, sin)`."""
+    """`rotary_position_embedding` as a Cell, called with `(x, cos, sin)`.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> x, cos, sin = (ms.Tensor([[row]], ms.float32) for row in ([1, 2], [0, 0], [1, 1]))
+        >>> ms_ops.nn.RotaryPositionEmbedding("half")(x, cos, sin).asnumpy().tolist()
+        [[[-2.0, 1.0]]]
+    """
 
     def __init__(self, mode: int | str = 0) -> None:
         super().__init__(ROPE, mode)

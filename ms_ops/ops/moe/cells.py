@@ -9,7 +9,14 @@ from . import operators
 
 
 class MoeTokenPermute(OperatorCell):
-    """`moe_token_permute` as a Cell, called with `(tokens, indices)`."""
+    """`moe_token_permute` as a Cell, called with `(tokens, indices)`.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> tokens, experts = ms.Tensor([[1], [2]], ms.float32), ms.Tensor([7, 3])
+        >>> ms_ops.nn.MoeTokenPermute()(tokens, experts)[0].asnumpy().tolist()
+        [[2.0], [1.0]]
+    """
 
     def __init__(self, num_out_tokens: int | None = None, padded_mode: bool = False) -> None:
         super().__init__(operators.PERMUTE, num_out_tokens, padded_mode)
@@ -19,7 +26,14 @@ class MoeTokenPermute(OperatorCell):
 
 
 class MoeTokenUnpermute(OperatorCell):
-    """`moe_token_unpermute` as a Cell, called with `(permuted_tokens, sorted_indices, probs=None)`."""
+    """`moe_token_unpermute` as a Cell, called with `(permuted_tokens, sorted_indices, probs=None)`.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> rows, sorted_indices = ms.Tensor([[2], [1]], ms.float32), ms.Tensor([1, 0], ms.int32)
+        >>> ms_ops.nn.MoeTokenUnpermute()(rows, sorted_indices).asnumpy().tolist()
+        [[1.0], [2.0]]
+    """
 
     def __init__(self, padded_mode: bool = False, restore_shape: None = None) -> None:
         super().__init__(operators.UNPERMUTE, padded_mode, restore_shape)
