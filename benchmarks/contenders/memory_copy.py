@@ -25,11 +25,17 @@ RESERVED_BYTES = 1 << 30
 
 def copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     size = case.bytes_moved(dtype) // 2
-    source, target = (buffer[:size] for buffer in _buffers(max(size, RESERVED_BYTES)))
-    source.fill(1)
-    target.fill(1)
+    stride = (size // PAGE + 1) * PAGE
+    buffers = _buffers(max(len(METHODS) * stride, RESERVED_BYTES))
     threads = cpu_library().MsOpsThreadCount()
-    return [Entry(method, functools.partial(copy, method, target, source, threads), None) for method in METHODS]
+    entries = []
+    for index, method in enumerate(METHODS):
+        # Each method has memory of its own. Otherwise it would find in the cache what the last one had just read.
+        source, target = (buffer[index * stride :][:size] for buffer in buffers)
+        source.fill(1)
+        target.fill(1)
+        entries.append(Entry(method, functools.partial(copy, method, target, source, threads), None))
+    return entries
 
 
 def aligned_buffer(size: int) -> np.ndarray:
