@@ -1,6 +1,6 @@
 # Settings of `python -m benchmarks`.
 dtypes: [float32, float16, bfloat16]
-rounds: 15          # timed calls of each contender, taken in turns; the table shows the fastest
+rounds: 10          # timed calls of each contender, taken in turns; the table shows the fastest
 slow_seconds: 0.3   # a formulation that has used this much stops early, but not before its second call
 
 # Each family is a module of benchmarks/cases, and each entry holds the arguments of its `cases` function.
