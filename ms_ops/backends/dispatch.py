@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from mindspore import Tensor
+from mindspore import Tensor, bfloat16, float32, ops
 
 from ..core.call import Argument, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
@@ -56,7 +56,22 @@ def _eager_plan(operator: Operator, described: tuple[Any, ...], settings: tuple[
 def _compiled_plan(
     operator: Operator, arguments: tuple[Argument, ...], settings: tuple[Any, ...], device: str
 ) -> Launch:
-    return _backend(operator, device).plan(resolve(operator, arguments, settings), True)
+    call = resolve(operator, arguments, settings)
+    if any(spec.shape == () for spec in call.outputs.values()):
+        return _as_vectors(bind(operator))
+    return _backend(operator, device).plan(call, True)
+
+
+def _as_vectors(run: Launch) -> Launch:
+    """Where C++ gives the dtype, a graph takes an output of rank 0 for a Python number."""
+
+    def launch(tensors: Any, settings: Any) -> Any:
+        dtype = tensors[0].dtype
+        wide = float32 if dtype == bfloat16 else dtype  # no CPU graph can reshape bfloat16
+        vectors = tuple([ops.expand_dims(each.astype(wide), 0) for each in tensors])
+        return ops.squeeze(run(vectors, settings), 0).astype(dtype)
+
+    return launch
 
 
 def _backend(operator: Operator, device: str) -> Any:
