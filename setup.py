@@ -16,6 +16,7 @@ ROOT = Path("custom_kernels")
 FAMILIES = ROOT / "cpu" / "families"
 LIBRARIES = {
     "libms_ops_cpu": ["common/*.cc", "cpu/*.cc", "cpu/runtime/*.cc", "cpu/families/*.cc"],
+    "libms_ops_ascend": ["common/*.cc", "ascend/*.cc"],
 }
 
 COMPILE_FLAGS = [

@@ -13,5 +13,5 @@ from .ops.moe.functions import moe_token_unpermute as moe_token_unpermute
 from .ops.moe.functions import moe_token_unpermute_grad as moe_token_unpermute_grad
 from .ops.moe.functions import moe_token_unpermute_with_ep as moe_token_unpermute_with_ep
 from .ops.moe.functions import moe_token_unpermute_with_ep_grad as moe_token_unpermute_with_ep_grad
-from .ops.rope import rotary_position_embedding as rotary_position_embedding
-from .ops.rope import rotary_position_embedding_grad as rotary_position_embedding_grad
+from .ops.rope.functions import rotary_position_embedding as rotary_position_embedding
+from .ops.rope.functions import rotary_position_embedding_grad as rotary_position_embedding_grad

@@ -3,4 +3,4 @@
 from .ops.add_n import AddN as AddN
 from .ops.moe.cells import MoeTokenPermute as MoeTokenPermute
 from .ops.moe.cells import MoeTokenUnpermute as MoeTokenUnpermute
-from .ops.rope import RotaryPositionEmbedding as RotaryPositionEmbedding
+from .ops.rope.functions import RotaryPositionEmbedding as RotaryPositionEmbedding

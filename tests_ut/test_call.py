@@ -68,8 +68,8 @@ def test_a_setting_that_picks_the_kernel_must_be_constant():
 def test_a_signature_and_a_carrier_give_back_the_outputs():
     call = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], (1, 5), False)
     signature = Signature.loads(Signature.of(call, ["row_range"]).dumps().encode())
-    assert signature.outputs([(3, 5), (3, 2), (2,), carrier_shape(call)]) == list(call.outputs.values())
-    assert signature.outputs([(3, 5), (3, 2), (2,), (0, 3, 6)]) != list(call.outputs.values())
+    assert signature.infer([(3, 5), (3, 2), (2,), carrier_shape(call)]) == list(call.outputs.values())
+    assert signature.infer([(3, 5), (3, 2), (2,), (0, 3, 6)]) != list(call.outputs.values())
 
 
 def test_windows_share_a_signature_and_modes_do_not():

@@ -6,16 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from .private_api import zero_gradient
+from .tuples import pairwise
 
 Backward = Callable[[tuple[Any, ...], Any, Any], tuple[Any, ...]]
+
+
+def or_zeros(gradient: Any, value: Any) -> Any:
+    return zero_gradient(value) if gradient is None else gradient
 
 
 def with_zeros(backward: Backward) -> Backward:
     """A graph cannot add None to a gradient. It does drop these zeros, without running anything."""
 
     def filled(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
-        gradients = backward(inputs, out, dout)
-        return tuple([zero_gradient(inputs[i]) if each is None else each for i, each in enumerate(gradients)])
+        return pairwise(or_zeros, backward(inputs, out, dout), inputs)
 
     return filled
 

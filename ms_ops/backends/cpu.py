@@ -14,6 +14,7 @@ from ..core.declaration import OPERATORS
 from . import carried, native
 from .bprops import with_arity, with_zeros
 from .inference import Signature
+from .outputs import padded
 from .private_api import DeclaredCustom, tensor_to_tuple
 
 Launch = Callable[[Any, Any], Any]
@@ -21,61 +22,38 @@ Launch = Callable[[Any, Any], Any]
 
 def plan(call: Call, compiled: bool) -> Launch:
     signature = Signature.of(call, carried.carried_names(call, compiled))
-    run = _runner(signature, tuple((name, spec.dtype) for name, spec in call.outputs.items()), compiled)
+    primitive = _primitive(signature, tuple(spec.dtype for spec in call.outputs.values()), compiled)
     if compiled and signature.carried:
         check = carried.run_time_check(signature)
 
         def launch_checked(tensors: Any, settings: Any) -> Any:
             numbers, carrier_shape = check(tensors, settings)
-            return run(tensors + (numbers, ops.zeros(carrier_shape, ms.float32)))
+            return primitive(*(tensors + (numbers, ops.zeros(carrier_shape, ms.float32))))
 
-        return launch_checked
+        return padded(call, launch_checked)
 
     extra = carried.eager_inputs(call, signature) if signature.carried else ()
 
     def launch(tensors: Any, settings: Any) -> Any:
-        return run(tuple(tensors) + extra)
+        return primitive(*(tensors + extra))
 
-    return launch
+    def launch_variadic(tensors: Any, settings: Any) -> Any:
+        return primitive(tuple(tensors))
+
+    return padded(call, launch_variadic if call.operator.variadic else launch)
 
 
 @functools.lru_cache(1024)
-def _runner(
-    signature: Signature, outputs: tuple[tuple[str, str], ...], compiled: bool
-) -> Callable[[tuple[Any, ...]], Any]:
-    operator = OPERATORS[signature.operator]
-    primitive = _primitive(signature, outputs, compiled)
-    absent = (None,) * (len(operator.outputs) - len(outputs))
-    single = len(outputs) == 1
-
-    def run_variadic(inputs: tuple[Any, ...]) -> Any:
-        return primitive(inputs)
-
-    def run(inputs: tuple[Any, ...]) -> Any:
-        return primitive(*inputs)
-
-    def run_padded(inputs: tuple[Any, ...]) -> Any:
-        results = primitive(*inputs)
-        return ((results,) if single else results) + absent
-
-    return run_variadic if operator.variadic else run_padded if absent else run
-
-
-def _primitive(signature: Signature, outputs: tuple[tuple[str, str], ...], compiled: bool) -> DeclaredCustom:
+def _primitive(signature: Signature, dtypes: tuple[str, ...], compiled: bool) -> DeclaredCustom:
     native.cpu_library()
     operator = OPERATORS[signature.operator]
     kernel = operator.kernel
     extra = ["numbers", "carrier"] if signature.carried else []
     inputs = [each.name for each in operator.inputs_for(len(signature.dtypes))]
-    primitive = DeclaredCustom(
-        f"{native.library_path('cpu')}:{'MsOpsOne' if len(outputs) == 1 else 'MsOpsMany'}",
-        signature,
-        _bprop(signature, compiled),
-        compiled=compiled,
-        tensor_count=sum(dtype is not None for dtype in signature.dtypes) + len(extra),
-        output_dtypes=[dtype for _, dtype in outputs],
-    )
-    position = {name: index for index, name in enumerate([*inputs, *extra, *dict(outputs)])}
+    tensor_count = sum(dtype is not None for dtype in signature.dtypes) + len(extra)
+    bprop = _bprop(signature, compiled)
+    primitive = DeclaredCustom(native.library_path("cpu"), signature, bprop, dtypes, compiled, tensor_count)
+    position = {name: index for index, name in enumerate([*inputs, *extra, *signature.outputs])}
 
     def slots(names: Sequence[str | None]) -> list[int]:
         return [position.get(name or "", -1) for name in names]

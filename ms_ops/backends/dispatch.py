@@ -8,58 +8,64 @@ from typing import Any, NoReturn
 
 from mindspore import Tensor, bfloat16, float32, ops
 
-from ..core.call import Argument, NotATensor, TensorSpec, resolve
+from ..core.call import Argument, Call, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
 from ..core.settings import parse_settings
 from . import cpu, native
+from .ascend import routing
 from .private_api import Planner, device_target, dtype_name
 
 # `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
 Launch = Callable[[Any, Any], Any]
+Arguments = tuple[Argument, ...] | NotATensor
 
 # Now rather than at the first call, because a graph loaded from MindIR needs our shape inference too.
 native.load("cpu")
 
 
-def bind(operator: Operator) -> Launch:
-    """The function that runs `operator` on this rank's tensors, eagerly or in a graph."""
-    eager, compiled = functools.partial(plan_eager, operator), functools.partial(plan_compiled, operator)
-    planner = Planner(f"plan_{operator.name}", eager, compiled)
+@functools.cache
+def bind(operator: Operator, direct: bool = False) -> Launch:
+    """The function that runs `operator` on this rank's tensors, eagerly or in a graph. `direct` takes no detour."""
+    eager, compiled = (functools.partial(plan, operator, direct) for plan in (plan_eager, plan_compiled))
+    return launcher(Planner(f"plan_{operator.name}{'_direct' * direct}", eager, compiled))
 
+
+def launcher(planner: Planner) -> Launch:
     def run(tensors: Any, settings: Any) -> Any:
         return planner(tensors, settings)(tensors, settings)
 
     return run
 
 
-def plan_eager(operator: Operator, tensors: Any, settings: Any) -> Launch:
+def plan_eager(operator: Operator, direct: bool, tensors: Any, settings: Any) -> Launch:
     parsed = parse_settings(operator, settings)
-    if not isinstance(tensors, (tuple, list)):
-        _refuse_container(operator, type(tensors).__name__)
-    described: Any = tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
-    return _eager_plan(operator, described, parsed, device_target())
+    return _eager_plan(operator, direct, _described(operator, tensors), parsed, device_target())
 
 
-def plan_compiled(operator: Operator, arguments: tuple[Argument, ...] | NotATensor, settings: Sequence[Any]) -> Launch:
+def plan_compiled(operator: Operator, direct: bool, arguments: Arguments, settings: Sequence[Any]) -> Launch:
     parsed = parse_settings(operator, settings)
     if isinstance(arguments, NotATensor):
         _refuse_container(operator, arguments.type_name)
-    return _compiled_plan(operator, arguments, parsed, device_target())
+    return _compiled_plan(operator, direct, arguments, parsed, device_target())
+
+
+def eager_call(operator: Operator, tensors: Any, settings: Any) -> Call:
+    """Checks an eager call without running it."""
+    parsed = parse_settings(operator, settings)
+    return resolve(operator, [_argument(each) for each in _described(operator, tensors)], parsed)
 
 
 @functools.lru_cache(4096)
-def _eager_plan(operator: Operator, described: tuple[Any, ...], settings: tuple[Any, ...], device: str) -> Launch:
-    return _backend(operator, device).plan(resolve(operator, [_argument(each) for each in described], settings), False)
+def _eager_plan(operator: Operator, direct: bool, described: Any, settings: Any, device: str) -> Launch:
+    return _plan(resolve(operator, [_argument(each) for each in described], settings), False, direct, device)
 
 
 @functools.lru_cache(4096)
-def _compiled_plan(
-    operator: Operator, arguments: tuple[Argument, ...], settings: tuple[Any, ...], device: str
-) -> Launch:
+def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: Any, device: str) -> Launch:
     call = resolve(operator, arguments, settings)
     if any(spec.shape == () for spec in call.outputs.values()):
         return _as_vectors(bind(operator))
-    return _backend(operator, device).plan(call, True)
+    return _plan(call, True, direct, device)
 
 
 def _as_vectors(run: Launch) -> Launch:
@@ -74,10 +80,19 @@ def _as_vectors(run: Launch) -> Launch:
     return launch
 
 
-def _backend(operator: Operator, device: str) -> Any:
+def _plan(call: Call, compiled: bool, direct: bool, device: str) -> Launch:
     if device == "CPU":
-        return cpu
-    raise RuntimeError(f"{operator.label}: ms_ops runs on CPU, but the device is {device}")
+        return cpu.plan(call, compiled)
+    if device == "Ascend":
+        return routing.plan(call, compiled, direct)
+    raise RuntimeError(f"{call.operator.label}: ms_ops runs on CPU and Ascend, but the device is {device}")
+
+
+def _described(operator: Operator, tensors: Any) -> Any:
+    """The quickest key that decides the plan."""
+    if not isinstance(tensors, (tuple, list)):
+        _refuse_container(operator, type(tensors).__name__)
+    return tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
 
 
 def _argument(described: tuple[Any, Sequence[int]] | type) -> Argument:

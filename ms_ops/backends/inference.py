@@ -41,23 +41,29 @@ class Signature(NamedTuple):
     dtypes: tuple[str | None, ...]
     settings: tuple[Any, ...]
     carried: tuple[str, ...]
+    outputs: tuple[str, ...]
 
     @classmethod
-    def of(cls, call: Call, carried: Sequence[str] = ()) -> Signature:
+    def of(cls, call: Call, carried: Sequence[str] = (), outputs: Sequence[str] = ()) -> Signature:
         dtypes = tuple(spec and spec.dtype for spec in call.arguments)
         settings = tuple(None if name in carried else value for name, value in call.settings.items())
-        return cls(call.operator.name, dtypes, settings, tuple(carried))
+        return cls(call.operator.name, dtypes, settings, tuple(carried), tuple(outputs or call.outputs))
 
     def dumps(self) -> str:
         return json.dumps(self)
 
     @staticmethod
     @functools.lru_cache(1024)
-    def loads(text: bytes) -> Signature:
+    def loads(text: str | bytes) -> Signature:
         def frozen(value: Any) -> Any:
             return tuple(map(frozen, value)) if isinstance(value, list) else value
 
         return Signature(*frozen(json.loads(text)))
+
+    @staticmethod
+    def in_text(text: str) -> Signature:
+        """The signature on the second line of the text that an aclnn primitive gets."""
+        return Signature.loads(text.partition("\n")[2])
 
     def places(self) -> tuple[tuple[int, int, bool], ...]:
         """For each carried setting: its index, where its numbers start, and whether it is a sequence.
@@ -90,15 +96,15 @@ class Signature(NamedTuple):
             settings[index] = parse_setting(operator.label, operator.settings[index], value)
         return resolve(operator, arguments, settings)
 
-    def outputs(self, shapes: Sequence[Shape | None]) -> list[TensorSpec]:
+    def infer(self, shapes: Sequence[Shape | None]) -> list[TensorSpec]:
         """The outputs for the shapes of all tensor inputs. A last, empty one has the sizes that `carried` sets."""
         call = self.resolve(shapes)
-        carrier = shapes[-1]
-        if len(shapes) == len(call.inputs) or not call.rule.dims or carrier is None:
-            return list(call.outputs.values())
-        given = {dim: size for dim, size in zip(call.derived_dims(), carrier[1:], strict=False) if size is not None}
-        sizes = call.sizes | given
-        return [TensorSpec(spec.dtype, shape_of(call.rule.dims[name], sizes)) for name, spec in call.outputs.items()]
+        if not call.rule.dims:
+            return [TensorSpec(call.output_dtype(name), None) for name in self.outputs]
+        carrier = shapes[-1] if len(shapes) > len(call.inputs) else None
+        given = zip(call.derived_dims(), (carrier or ())[1:], strict=False)
+        sizes = call.sizes | {dim: size for dim, size in given if size is not None}
+        return [TensorSpec(call.output_dtype(name), shape_of(call.rule.dims[name], sizes)) for name in self.outputs]
 
 
 def split_shapes(flat: Sequence[int]) -> Iterator[Shape | None]:
@@ -118,7 +124,7 @@ def _shapes_for(question: bytes, flat: list[int]) -> list[Sequence[int]]:
     if question.startswith(b"?"):  # a check of run-time settings, whose numbers come before the shapes
         end = 1 + flat[0]
         return [carrier_shape(Signature.loads(question[1:]).resolve(split_shapes(flat[end:]), tuple(flat[1:end])))]
-    return [to_mindspore(spec.shape) for spec in Signature.loads(question).outputs(list(split_shapes(flat)))]
+    return [to_mindspore(spec.shape) for spec in Signature.loads(question).infer(list(split_shapes(flat)))]
 
 
 def _answer(question: bytes, shapes: Any, count: int, reply: Any, answer: int) -> None:

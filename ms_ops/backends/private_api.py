@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ if ms.__version__.split(".")[:2] != SUPPORTED_VERSION.split("."):
 
 from mindspore import ops  # noqa: E402
 from mindspore._c_expression import MSContext, ms_ctx_param, typing  # noqa: E402
+from mindspore.common._grad_function import _Function  # noqa: E402
 from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
 from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
 from mindspore.ops.primitive import _run_op  # noqa: E402
@@ -28,6 +30,7 @@ from .inference import CARRIER_RANK, Signature, from_mindspore, to_mindspore  # 
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
+EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
 
 _context = MSContext.get_instance()
 _TensorType = ms.dtype.TensorType
@@ -38,22 +41,41 @@ def device_target() -> str:
     return _context.get_param(ms_ctx_param.device_target)
 
 
-class _AnyNeedsGradient(ops.PrimitiveWithInfer):
-    """Whether a bprop has to compute these tensors' gradients. In a graph it says yes: unused ones are dropped."""
+def soc_version() -> str:
+    return _context.get_ascend_soc_version()
 
-    def __init__(self) -> None:
-        super().__init__("any_needs_gradient")
+
+class _CompileTimePrimitive(ops.PrimitiveWithInfer):
+    """A graph evaluates this while it compiles. MindSpore takes two of one name for the same one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
         self.set_const_prim(True)
         self.add_prim_attr("constexpr_prim", True)
+        self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
+
+
+class Deferred(_CompileTimePrimitive):
+    """`deferred()` in a graph is `value`, which the parser does not see."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(f"deferred_{next(self._numbers)}")
+        self._value = value
+
+    def __infer__(self, *arguments: Any) -> dict[str, Any]:
+        return {"dtype": None, "shape": None, "value": self._value}
+
+
+class _AnyNeedsGradient(Deferred):
+    """Whether a bprop has to compute these tensors' gradients. In a graph it says yes: unused ones are dropped."""
 
     def __call__(self, *tensors: ms.Tensor) -> bool:
         return any(tensor._requires_grad for tensor in tensors)
 
-    def __infer__(self, *tensors: Any) -> dict[str, Any]:
-        return {"dtype": None, "shape": None, "value": True}
 
-
-any_needs_gradient = _AnyNeedsGradient()
+any_needs_gradient = _AnyNeedsGradient(True)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -84,7 +106,7 @@ def _setting(dtype: Any, value: Any) -> Any:
     return UNKNOWN if is_integral else NotATensor(f"a variable {dtype_name(dtype)}")
 
 
-class Planner(ops.PrimitiveWithInfer):
+class Planner(_CompileTimePrimitive):
     """`planner(tensors, settings)` is the function that carries out such a call.
 
     Eagerly it is `eager(tensors, settings)`. In a graph it is `compiled(arguments, settings)`, evaluated once while the
@@ -93,10 +115,6 @@ class Planner(ops.PrimitiveWithInfer):
 
     def __init__(self, name: str, eager: Callable[..., Any], compiled: Callable[..., Any]) -> None:
         super().__init__(name)
-        self.set_const_prim(True)
-        self.add_prim_attr("constexpr_prim", True)
-        # The answer also depends on the device and the parallel mode.
-        self.add_prim_attr("forbid_reuse_result", True)
         self._eager, self._compiled = eager, compiled
 
     def __call__(self, tensors: Any, settings: Any) -> Any:
@@ -144,14 +162,14 @@ class DeclaredCustom(_PrebuiltCustom):
 
     def __init__(
         self,
-        function: str,
+        library: str,
         signature: Signature,
         bprop: Callable[..., Any],
-        *,
+        output_dtypes: Sequence[str],
         compiled: bool,
         tensor_count: int,
-        output_dtypes: Sequence[str],
     ) -> None:
+        function = f"{library}:{'MsOpsOne' if len(output_dtypes) == 1 else 'MsOpsMany'}"
         super().__init__(function, signature, bprop, output_dtypes, compiled)
         self._signature = signature
         if compiled:
@@ -164,6 +182,29 @@ class DeclaredCustom(_PrebuiltCustom):
         return _run_op(self, "Custom", arguments)
 
 
+class AclnnCustom(DeclaredCustom):
+    """Calls an aclnn function through the prebuilt shim. Its last input is the text that tells the shim how."""
+
+    def __init__(
+        self,
+        library: str,
+        aclnn_function: str,
+        c_types: list[str],
+        signature: Signature,
+        bprop: Callable[..., Any],
+        output_dtypes: Sequence[str],
+        compiled: bool,
+    ) -> None:
+        tensor_count = sum(dtype is not None for dtype in signature.dtypes)
+        super().__init__(library, signature, bprop, output_dtypes, compiled, tensor_count)
+        self.add_prim_attr("reg_op_name", aclnn_function)
+        self.add_prim_attr("custom_callback_func", f"{library}:MsOpsAclnn")
+        self.add_prim_attr("custom_inputs_type", c_types)
+
+    def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
+        return _inferred(Signature.in_text(arguments[-1]["value"]), _tensor_shapes(arguments))
+
+
 def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
     if isinstance(arguments[0]["dtype"], (tuple, list)):
         return tuple(map(tuple, arguments[0]["shape"]))
@@ -172,7 +213,7 @@ def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...]
 
 @functools.lru_cache(4096)  # every eager call asks
 def _inferred(signature: Signature, input_shapes: tuple[tuple[int, ...], ...]) -> dict[str, Any]:
-    outputs = signature.outputs(list(map(from_mindspore, input_shapes)))
+    outputs = signature.infer(list(map(from_mindspore, input_shapes)))
     shapes = tuple(to_mindspore(spec.shape) for spec in outputs)
     dtypes = tuple(_TensorType(dtype_of(spec.dtype)) for spec in outputs)
     if len(outputs) > 1:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from .declaration import Input, Operator, Rule
+from .settings import UNKNOWN
 
 # None is a size, or a whole shape, that a graph learns only when it runs.
 Shape = tuple[int | None, ...]
@@ -43,6 +44,14 @@ class Call:
 
     def refuse(self, problem: str) -> NoReturn:
         raise ValueError(f"{self.operator.label}: {problem}")
+
+    def is_static(self) -> bool:
+        shapes_known = all(spec.shape is not None and None not in spec.shape for spec in self.inputs.values())
+        return shapes_known and all(value is not UNKNOWN for value in self.settings.values())
+
+    def output_dtype(self, name: str) -> str:
+        """Also for an output that a kernel insists on writing although this call does not have it."""
+        return (self.outputs.get(name) or next(iter(self.inputs.values()))).dtype
 
     def derived_dims(self) -> list[str]:
         """The output dimensions that no input has."""

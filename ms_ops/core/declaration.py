@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .call import Call
+    from .routes import Routes
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -89,6 +90,7 @@ class Operator:
     outputs: tuple[Output, ...]
     rule: Callable[[Call], Rule]
     kernel: Kernel
+    ascend: Routes
     backward: Callable[..., tuple[Any, ...]]
     settings: tuple[Setting, ...] = ()
     check: Callable[[Call], None] | None = None

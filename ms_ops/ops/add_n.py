@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mindspore import Tensor
+import mindspore as ms
+from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule
+from ..core.routes import Aclnn, Detour, Routes, Target
 from .cell import OperatorCell
 
 
@@ -22,6 +24,30 @@ def _backward(tensors: Any, settings: Any, total: Tensor, gradient: Tensor) -> t
     return (gradient,) * len(tensors)
 
 
+def _rounds_repeatedly(call: Call, target: Target) -> bool:
+    return len(call.inputs) > 2 and call.outputs["sum"].dtype in ("float16", "bfloat16")
+
+
+def _widened(tensors: Any, settings: Any) -> Tensor:
+    return local_add_n([each.astype(ms.float32) for each in tensors], ()).astype(tensors[0].dtype)
+
+
+def _builtin(tensors: Any, settings: Any) -> Tensor:
+    return ops.addn(tensors) if len(tensors) > 1 else mint.clone(tensors[0])
+
+
+_ROUTES = Routes(
+    Aclnn("aclnnAddN", "tensors tensors, out sum"),
+    (
+        Detour("widened", "CANN rounds to half precision after every addition", _rounds_repeatedly, lambda _: _widened),
+        Detour(
+            "MindSpore's AddN",
+            "aclnnAddN came with CANN 9.1, and not for every chip",
+            lambda call, target: target.lacks_function(call),
+            lambda _: _builtin,
+        ),
+    ),
+)
 ADD_N = Operator(
     "add_n",
     inputs=(Input("tensors", (*FLOATS, "int32", "int64"), range(9)),),
@@ -29,6 +55,7 @@ ADD_N = Operator(
     outputs=(Output("sum", like="tensors[0]"),),
     rule=_rule,
     kernel=Kernel("add_n"),
+    ascend=_ROUTES,
     backward=_backward,
 )
 local_add_n = bind(ADD_N)

@@ -10,6 +10,7 @@ from mindspore import Tensor, ops
 from ...backends.dispatch import bind
 from ...core.declaration import FLOATS, Input, Kernel, Operator, Output
 from ..add_n import local_add_n
+from . import ascend
 from .shapes import NUM_OUT_TOKENS, NUM_TOPK, PADDED_MODE, RESTORE_SHAPE, ROW_RANGE, check, rule
 
 
@@ -115,6 +116,7 @@ PERMUTE = _moe(
     settings=(NUM_OUT_TOKENS, PADDED_MODE),
     outputs=_SORT_OUTPUTS,
     kernel=_from_zero("moe_permute", ("tokens", "indices", None), ("permuted", "sorted_indices", None)),
+    ascend=ascend.PERMUTE,
     backward=_permute_backward,
 )
 PERMUTE_GRAD = _moe(
@@ -123,6 +125,7 @@ PERMUTE_GRAD = _moe(
     settings=(NUM_TOPK, PADDED_MODE),
     outputs=(_D_TOKENS,),
     kernel=_from_zero("moe_combine", ("permuted_grad", "sorted_indices", None, None), ("d_tokens", None)),
+    ascend=ascend.PERMUTE_GRAD,
     backward=_permute_grad_backward,
 )
 UNPERMUTE = _moe(
@@ -131,6 +134,7 @@ UNPERMUTE = _moe(
     settings=(PADDED_MODE, RESTORE_SHAPE),
     outputs=(_UNPERMUTED,),
     kernel=_from_zero("moe_combine", *_COMBINE_SLOTS),
+    ascend=ascend.UNPERMUTE,
     backward=_unpermute_backward,
 )
 UNPERMUTE_GRAD = _moe(
@@ -139,6 +143,7 @@ UNPERMUTE_GRAD = _moe(
     settings=(PADDED_MODE, RESTORE_SHAPE),
     outputs=_COMBINE_GRADS,
     kernel=_from_zero("moe_combine_grad", ("unpermuted_grad", "sorted_indices", "permuted_tokens", "probs")),
+    ascend=ascend.UNPERMUTE_GRAD,
     backward=_unpermute_grad_backward,
 )
 PERMUTE_WITH_EP = _moe(
@@ -147,6 +152,7 @@ PERMUTE_WITH_EP = _moe(
     settings=(ROW_RANGE, PADDED_MODE),
     outputs=(*_SORT_OUTPUTS, Output("permuted_probs", like="tokens", needs="probs")),
     kernel=_windowed("moe_permute"),
+    ascend=ascend.PERMUTE_WITH_EP,
     backward=_permute_with_ep_backward,
 )
 PERMUTE_WITH_EP_GRAD = _moe(
@@ -155,6 +161,7 @@ PERMUTE_WITH_EP_GRAD = _moe(
     settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
     outputs=(_D_TOKENS, Output("d_probs", like="permuted_grad", needs="permuted_probs_grad")),
     kernel=_windowed("moe_combine", ("permuted_grad", "sorted_indices", None, "permuted_probs_grad")),
+    ascend=ascend.PERMUTE_WITH_EP_GRAD,
     backward=_permute_with_ep_grad_backward,
 )
 UNPERMUTE_WITH_EP = _moe(
@@ -163,6 +170,7 @@ UNPERMUTE_WITH_EP = _moe(
     settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
     outputs=(_UNPERMUTED,),
     kernel=_windowed("moe_combine", *_COMBINE_SLOTS),
+    ascend=ascend.UNPERMUTE_WITH_EP,
     backward=_unpermute_with_ep_backward,
 )
 UNPERMUTE_WITH_EP_GRAD = _moe(
@@ -171,6 +179,7 @@ UNPERMUTE_WITH_EP_GRAD = _moe(
     settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
     outputs=_COMBINE_GRADS,
     kernel=_windowed("moe_combine_grad"),
+    ascend=ascend.UNPERMUTE_WITH_EP_GRAD,
     backward=_unpermute_with_ep_grad_backward,
 )
 

@@ -1,0 +1,1 @@
+"""Runs a call on CANN: through its aclnn function, or along a detour."""

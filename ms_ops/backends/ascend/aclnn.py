@@ -1,0 +1,102 @@
+"""Binds an operator's aclnn function as a Custom primitive, through the call shim."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...core.call import Call
+from ...core.declaration import OPERATORS
+from ...core.routes import C_TYPES, Aclnn
+from .. import native
+from ..bprops import with_arity, with_zeros
+from ..carried import carried_names
+from ..inference import Signature
+from ..private_api import AclnnCustom
+
+
+def _recipe(call: Call, aclnn: Aclnn) -> str:
+    """The C arguments, in the words that custom_kernels/ascend/call_shim.cc reads."""
+    values = call.settings | dict(aclnn.values(call))
+    inputs, outputs = [each.name for each in call.operator.inputs], aclnn.names("out")
+
+    def word(kind: str, name: str) -> str:
+        if kind == "out":
+            return f"o{outputs.index(name)}"
+        if kind in ("tensor", "tensors"):
+            return f"t{inputs.index(name)}" if kind == "tensors" or name in call.inputs else "n"
+        value = values[name]
+        if kind == "ints":
+            return "n" if value is None else "a" + ",".join(map(str, value))
+        return f"s{value}" if kind == "text" else f"i{int(value)}"
+
+    return " ".join([call.operator.label, aclnn.function, *(word(*pair) for pair in aclnn.pairs())])
+
+
+def plan(call: Call, aclnn: Aclnn, compiled: bool) -> Callable[[Any, Any], Any]:
+    """The function from tensors to the outputs that are present: a tuple, unless there is only one."""
+    outputs = aclnn.names("out") or tuple(call.outputs)
+    text = f"{_recipe(call, aclnn)}\n{Signature.of(call, outputs=outputs).dumps()}"
+    # An eager primitive reads its settings from the text, so that one primitive serves every row_range.
+    signature = Signature.of(call, carried_names(call, compiled), outputs)
+    wanted = tuple(map(outputs.index, call.outputs))
+    dtypes = tuple(call.output_dtype(name) for name in outputs)
+    primitive = _primitive(signature, dtypes, wanted, compiled)
+    # CANN numbers a null tensor like any other, so it keeps its place among the inputs.
+    trailing = (None,) * (len(aclnn.names("tensor", "tensors")) - len(call.operator.inputs)) + (text,)
+    variadic, select = call.operator.variadic, _selector(wanted, len(outputs))
+
+    def launch(tensors: Any, settings: Any) -> Any:
+        inputs = (tuple(tensors),) if variadic else tensors
+        return select(primitive(*(inputs + trailing)))
+
+    return launch
+
+
+@functools.cache
+def _selector(wanted: tuple[int, ...], count: int) -> Callable[[Any], Any]:
+    """Drops the scratch outputs. The wanted ones are always next to each other."""
+    start, end = wanted[0], wanted[-1] + 1
+
+    def everything(outputs: Any) -> Any:
+        return outputs
+
+    def one(outputs: Any) -> Any:
+        return outputs[start]
+
+    def several(outputs: Any) -> Any:
+        return outputs[start:end]
+
+    return everything if len(wanted) == count else one if len(wanted) == 1 else several
+
+
+@functools.lru_cache(1024)
+def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int, ...], compiled: bool) -> AclnnCustom:
+    native.load("ascend")
+    operator = OPERATORS[signature.operator]
+    aclnn = operator.ascend.aclnn
+    assert aclnn is not None
+    backward, variadic, constants = operator.backward, operator.variadic, signature.settings
+    count, arity = len(operator.inputs), len(aclnn.names("tensor", "tensors")) + 1
+    select, no_gradients = _selector(wanted, len(dtypes)), (None,) * (arity - count)
+
+    def gradients(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
+        settings = constants if compiled else Signature.in_text(inputs[-1]).settings
+        if variadic:
+            members = backward(inputs[0], settings, out, dout)
+            # Eagerly, MindSpore would read a pair that starts with a tuple as gradients of inputs and of weights.
+            return ((members,) if compiled else members) + no_gradients
+        return backward(inputs[:count], settings, select(out), select(dout)) + no_gradients
+
+    # MindSpore aborts on a None tensor, and turns a None array into the same null pointer.
+    tensor_types = [C_TYPES["tensor" if dtype else "ints"] for dtype in (*signature.dtypes, None)[: arity - 1]]
+    return AclnnCustom(
+        native.library_path("ascend"),
+        aclnn.function,
+        [*([C_TYPES["tensors"]] if variadic else tensor_types), C_TYPES["text"], *[C_TYPES["out"]] * len(dtypes)],
+        signature,
+        with_arity(arity, with_zeros(gradients) if compiled else gradients),
+        dtypes,
+        compiled,
+    )

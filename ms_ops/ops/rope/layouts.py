@@ -1,0 +1,86 @@
+"""Which shapes and broadcasts the RoPE kernels of A2 and A3 take. CANN infers the layout from the shapes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from ...core.call import Call, Shape
+from ...core.chips import RopeLayouts
+
+
+@dataclass(frozen=True)
+class Request:
+    """One kernel launch. The shapes leave out the head axis. An unknown table size is taken to be that of x."""
+
+    x: Shape
+    table: Shape
+    head: int
+    item_bytes: int
+    mode: int
+    backward: bool
+    table_grads: bool
+
+    @classmethod
+    def of(cls, call: Call) -> Request:
+        name, spec = next(iter(call.inputs.items()))
+        shapes = call.shape(name)[:-1], call.shape("cos")[:-1]
+        item_bytes = 4 if spec.dtype == "float32" else 2
+        return cls(*shapes, call.sizes["head"], item_bytes, call.settings["mode"], name == "dy", "dcos" in call.outputs)
+
+
+def accepted(request: Request, limits: RopeLayouts) -> bool:
+    """True only if the kernel takes the shapes under every reading of them that it might choose."""
+    x, table = request.x, request.table
+    full = tuple((order, order) for order, _ in limits.shared)
+    tiers = [limits.shared, limits.per_batch + full] if request.mode == 0 else [limits.shared]
+    if len(x) == 2:  # TND is BSND with one batch
+        x, table, tiers = (1, *x), (1, *table), [tuple(each for each in tier if each[0] == "BSN") for tier in tiers]
+    for tier in tiers:
+        possible = [(order, form) for order, form in tier if _matches(form, x, table, surely=False)]
+        if not all(_within_limits(request, limits, dict(zip(order, x, strict=True)), form) for order, form in possible):
+            return False
+        if any(_matches(form, x, table, surely=True) for _, form in possible):
+            return True
+    return False
+
+
+def _matches(form: str, x: Shape, table: Shape, surely: bool) -> bool:
+    def axis_matches(letter: str, size: int | None, table_size: int | None) -> bool:
+        if letter == "1":
+            return table_size == 1 or (not surely and table_size is None)
+        return table_size != 1 or size == 1 or (not surely and size is None)
+
+    return all(map(axis_matches, form, x, table))
+
+
+def _within_limits(request: Request, limits: RopeLayouts, sizes: dict[str, int | None], form: str) -> bool:
+    batch, heads, sequence = sizes["B"] or math.inf, sizes["N"] or math.inf, sizes["S"] or 1
+    rows = batch * heads
+    if max(batch, heads) > limits.max_batch_or_heads:
+        return False
+    if request.mode == 1 and rows > limits.max_batch_times_heads_interleaved:
+        return False
+    if request.table_grads and rows > limits.max_batch_times_heads_with_table_grads:
+        return False
+    if request.backward:
+        return form not in ("B1S", "BS1") or batch < sequence
+    if request.mode != 0 or form != "11S" or rows == 1:
+        return True
+    if request.head // 2 * request.item_bytes % limits.alignment_bytes == 0:
+        return rows <= limits.max_rows_per_position_aligned * sequence
+    return request.head >= limits.min_head_unaligned
+
+
+def merged(request: Request) -> tuple[Shape, Shape] | None:
+    """The same memory with the fewest axes: neighbours that are both broadcast, or both not, become one."""
+    if None in request.x or None in request.table:
+        return None
+    axes = [(size or 1, table == 1) for size, table in zip(request.x, request.table, strict=True) if size != 1]
+    runs = [(math.prod(size for size, _ in run), key) for key, run in itertools.groupby(axes, lambda axis: axis[1])]
+    rank = 2 if len(runs) < 2 or (len(runs) == 2 and not runs[0][1]) else 3
+    if len(runs) == 1 and runs[0][1]:  # one table row for everything: one token with many heads
+        runs.insert(0, (1, False))
+    runs += [(1, True)] * (rank - len(runs))
+    return tuple(size for size, _ in runs), tuple(1 if broadcast else size for size, broadcast in runs)
