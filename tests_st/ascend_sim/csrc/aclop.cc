@@ -1,0 +1,182 @@
+// The older single-operator interface, which MindSpore uses for primitives that have no aclnn kernel.
+#include <algorithm>
+#include <map>
+
+#include "add_n.h"
+#include "built_in.h"
+#include "call_log.h"
+#include "memory.h"
+
+namespace sim {
+namespace {
+
+struct Description {
+  aclDataType dtype;
+  Shape shape;
+  bool on_host = false;
+};
+
+struct Buffer {
+  void* data;
+  size_t bytes;
+};
+
+// Only whole-number attributes are kept: no simulated operator has another kind.
+using Attributes = std::map<std::string, Shape>;
+
+struct Call {
+  std::vector<aclTensor> in, out;
+  const Attributes& attributes;
+
+  Shape Values(size_t input) const { return Read<int64_t>(in.at(input)); }
+  int64_t Attribute(const char* name) const {
+    const auto found = attributes.find(name);
+    return found == attributes.end() ? 0 : found->second.at(0);
+  }
+};
+
+// `first` is the input that holds the begins; the ends and the steps follow it.
+aclTensor StridedView(aclTensor view, const Call& call, size_t first) {
+  const Shape begins = call.Values(first), ends = call.Values(first + 1), steps = call.Values(first + 2);
+  const int64_t count = begins.size();
+  for (int64_t i = 0, axis = 0; i < count; ++i) {
+    const auto masked = [&](const char* mask, int64_t bit) { return call.Attribute(mask) >> bit & 1; };
+    if (masked("ellipsis_mask", i)) {
+      axis = view.rank();
+      for (int64_t later = i + 1; later < count; ++later) axis -= !masked("new_axis_mask", later);
+      continue;
+    }
+    if (masked("new_axis_mask", i)) continue;
+    const int64_t length = view.shape.at(axis), step = steps[i], low = step > 0 ? 0 : -1, high = length + low;
+    const auto wrapped = [&](int64_t position) { return position < 0 ? position + length : position; };
+    const int64_t begin = masked("begin_mask", i) ? (step > 0 ? low : high) : std::clamp(wrapped(begins[i]), low, high);
+    const int64_t end = masked("end_mask", i) ? (step > 0 ? high : low) : std::clamp(wrapped(ends[i]), low, high);
+    const int64_t taken = std::max<int64_t>((end - begin + step + (step > 0 ? -1 : 1)) / step, 0);
+    view = masked("shrink_axis_mask", i) ? view.Slice(axis, wrapped(begins[i]), 1) : view.Slice(axis, begin, taken, step);
+    ++axis;
+  }
+  return view;
+}
+
+void StridedSliceGrad(const Call& call) {
+  Fill(call.out[0], 0);
+  WriteBytes(StridedView(call.out[0], call, 1), ReadBytes(call.in.at(4)));
+}
+
+void Slice(const Call& call) {
+  aclTensor view = call.in[0];
+  const Shape starts = call.Values(1);
+  for (int64_t axis = 0; axis < view.rank(); ++axis) view = view.Slice(axis, starts.at(axis), call.out[0].shape[axis]);
+  Copy(call.out[0], view);
+}
+
+void Assign(const Call& call) {
+  Copy(call.in[0], call.in[1]);
+  Copy(call.out[0], call.in[0]);
+}
+
+void SameBytes(const Call& call) { WriteBytes(call.out[0], ReadBytes(call.in[0])); }
+
+#define RUNS(...) [](const Call& call) { __VA_ARGS__; }
+#define UNARY(formula) RUNS(MAP(&call.out[0], formula, &call.in[0]))
+#define BINARY(formula) RUNS(MAP(&call.out[0], formula, &call.in[0], &call.in[1]))
+
+const std::pair<const char*, void (*)(const Call&)> kOperators[] = {
+    {"AddN", RUNS(AddN(call.in, call.out[0]))},
+    {"Assign", Assign},
+    {"TensorMove", SameBytes},
+    {"Identity", SameBytes},
+    {"Reshape", SameBytes},
+    {"Cast", RUNS(Copy(call.out[0], call.in[0]))},
+    {"BroadcastTo", RUNS(Copy(call.out[0], call.in[0]))},
+    {"Fill", RUNS(Copy(call.out[0], call.in[1]))},
+    {"ZerosLike", RUNS(Fill(call.out[0], 0))},
+    {"OnesLike", RUNS(Fill(call.out[0], 1))},
+    {"Tile", RUNS(Tile(call.in[0], call.out[0]))},
+    {"Transpose", RUNS(Copy(call.out[0], call.in[0].Permute(call.Values(1))))},
+    {"Split", RUNS(Split(call.in.at(1), call.Values(0).at(0), call.out))},
+    {"ConcatD", RUNS(Concatenate(call.in, call.Attribute("concat_dim"), call.out[0]))},
+    {"Slice", Slice},
+    {"StridedSlice", RUNS(WriteBytes(call.out[0], ReadBytes(StridedView(call.in[0], call, 1))))},
+    {"StridedSliceGrad", StridedSliceGrad},
+    {"Neg", UNARY(-a)},
+    {"Square", UNARY(a * a)},
+    {"Add", BINARY(a + b)},
+    {"Sub", BINARY(a - b)},
+    {"Mul", BINARY(a * b)},
+    {"RealDiv", BINARY(a / static_cast<double>(b))},
+    {"SqrtGrad", BINARY(0.5 * b / a)},
+    {"RsqrtGrad", BINARY(-0.5 * b * a * a * a)},
+};
+
+std::vector<aclTensor> Tensors(int count, const Description* const* descriptions, const Buffer* const* buffers) {
+  std::vector<aclTensor> tensors;
+  for (int i = 0; i < count; ++i) {
+    const aclTensor& tensor =
+        tensors.emplace_back(Dense(descriptions[i]->dtype, descriptions[i]->shape, buffers[i]->data));
+    const size_t bytes = tensor.size() * Width(tensor.dtype);
+    if (bytes > buffers[i]->bytes) Fatal("out of bounds: a buffer is too small for shape " + ToString(tensor.shape));
+    if (!descriptions[i]->on_host) CheckOnDevice(tensor.data, bytes);
+  }
+  return tensors;
+}
+
+int Set(Attributes* attributes, const char* name, Shape values) {
+  (*attributes)[name] = std::move(values);
+  return 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+Description* aclCreateTensorDesc(aclDataType dtype, int rank, const int64_t* shape, int /*format*/) {
+  return new Description{dtype, Shape(shape, shape + std::max(rank, 0))};
+}
+
+int aclSetTensorPlaceMent(Description* description, int placement) {
+  description->on_host = placement != 0;
+  return 0;
+}
+
+int aclDestroyDataBuffer(const Buffer* buffer) {
+  delete buffer;
+  return 0;
+}
+
+void aclDestroyTensorDesc(const Description* description) { delete description; }
+Buffer* aclCreateDataBuffer(void* data, size_t bytes) { return new Buffer{data, bytes}; }
+Attributes* aclopCreateAttr() { return new Attributes; }
+void aclopDestroyAttr(const Attributes* attributes) { delete attributes; }
+int aclopSetAttrBool(Attributes* attributes, const char* name, uint8_t value) { return Set(attributes, name, {value}); }
+int aclopSetAttrInt(Attributes* attributes, const char* name, int64_t value) { return Set(attributes, name, {value}); }
+
+int aclopSetAttrListInt(Attributes* attributes, const char* name, int count, const int64_t* values) {
+  return Set(attributes, name, Shape(values, values + count));
+}
+
+int aclopCompileAndExecute(const char* name, int input_count, const Description* const* input_descriptions,
+                           const Buffer* const* inputs, int output_count, const Description* const* output_descriptions,
+                           const Buffer* const* outputs, const Attributes* attributes, int, int, const char*, void*) {
+  const std::string function = std::string("aclop") + name;
+  const Running running(function.c_str());
+  const auto found = std::find_if(std::begin(kOperators), std::end(kOperators),
+                                  [&](const auto& entry) { return std::string(entry.first) == name; });
+  if (found == std::end(kOperators)) Fatal(std::string(name) + " is not simulated");
+  if (const int status = TakeInjectedFailure(function.c_str())) return status;
+  const Attributes none;
+  const Call call{Tensors(input_count, input_descriptions, inputs), Tensors(output_count, output_descriptions, outputs),
+                  attributes ? *attributes : none};
+  if (Logging()) {
+    std::string arguments;
+    AddMember(arguments, "inputs", Json(call.in));
+    AddMember(arguments, "outputs", Json(call.out));
+    for (const auto& [attribute, values] : call.attributes) AddMember(arguments, attribute, ToString(values));
+    Log(function, arguments);
+  }
+  found->second(call);
+  return 0;
+}
+
+}  // extern "C"
+}  // namespace sim
