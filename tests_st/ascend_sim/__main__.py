@@ -1,11 +1,13 @@
 """The command line."""
 
 import argparse
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import build, calls, launch
@@ -89,6 +91,18 @@ def _environment(options: argparse.Namespace, home: Path, scratch: Path) -> dict
     return {name: str(value) for name, value in {**defaults, **environment, **settings}.items()}
 
 
+@contextlib.contextmanager
+def _without_offload_directory() -> Iterator[None]:
+    """MindSpore creates an empty ./offload when it opens a card, and no environment variable moves it."""
+    existed = os.path.exists("offload")
+    try:
+        yield
+    finally:
+        if not existed:
+            with contextlib.suppress(OSError):
+                os.rmdir("offload")
+
+
 def main() -> int:
     options = _parse()
     try:
@@ -100,7 +114,7 @@ def main() -> int:
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"ascend_sim: cannot start: {error}")
     command = ["-m", *options.program] if options.is_module else options.program
-    with tempfile.TemporaryDirectory(prefix="ascend_sim_") as directory:
+    with tempfile.TemporaryDirectory(prefix="ascend_sim_") as directory, _without_offload_directory():
         scratch = Path(directory)
         return launch.Run(options.cards, scratch).execute(
             command, _environment(options, home, scratch), options.timeout

@@ -18,7 +18,7 @@ _COMPILE = "g++ -std=c++17 -O1 -fPIC -fwrapv -ffp-contract=off -Wall -Wextra -We
 _ALIASES = (
     "acl_op_compiler acl_tdt_channel ascend_hal c_sec ge_runner graph hccl msprofiler nnopbase opapi platform runtime"
 ).split()
-_EXPORTED = "acl*; rt*; hal*; Hccl*; _ZN2ge*; _ZNK2ge*; _Z2ge*; AscendSim*;"
+_EXPORTED = "acl*; rt*; hal*; Hccl*; _ZN2ge*; _ZNK2ge*; *InitHugeMemThreadLocal; ReleaseHugeMem; AscendSim*;"
 _FIRST_RELEASE = {"aclnnAddN": (9, 1)}
 
 

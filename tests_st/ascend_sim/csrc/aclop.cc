@@ -14,10 +14,11 @@ struct Description {
   aclDataType dtype;
   Shape shape;
   bool on_host = false;
+  std::string constant{};  // If not empty, the value, in place of a buffer.
 };
 
 struct Buffer {
-  void* data;
+  const void* data;
   size_t bytes;
 };
 
@@ -112,11 +113,13 @@ const std::pair<const char*, void (*)(const Call&)> kOperators[] = {
 std::vector<aclTensor> Tensors(int count, const Description* const* descriptions, const Buffer* const* buffers) {
   std::vector<aclTensor> tensors;
   for (int i = 0; i < count; ++i) {
-    const aclTensor& tensor =
-        tensors.emplace_back(Dense(descriptions[i]->dtype, descriptions[i]->shape, buffers[i]->data));
+    const Description& description = *descriptions[i];
+    const std::string& constant = description.constant;
+    const Buffer buffer = constant.empty() ? *buffers[i] : Buffer{constant.data(), constant.size()};
+    const aclTensor& tensor = tensors.emplace_back(Dense(description.dtype, description.shape, buffer.data));
     const size_t bytes = tensor.size() * Width(tensor.dtype);
-    if (bytes > buffers[i]->bytes) Fatal("out of bounds: a buffer is too small for shape " + ToString(tensor.shape));
-    if (!descriptions[i]->on_host) CheckOnDevice(tensor.data, bytes);
+    if (bytes > buffer.bytes) Fatal("out of bounds: a buffer is too small for shape " + ToString(tensor.shape));
+    if (!description.on_host && constant.empty()) CheckOnDevice(tensor.data, bytes);
   }
   return tensors;
 }
@@ -136,6 +139,11 @@ Description* aclCreateTensorDesc(aclDataType dtype, int rank, const int64_t* sha
 
 int aclSetTensorPlaceMent(Description* description, int placement) {
   description->on_host = placement != 0;
+  return 0;
+}
+
+int aclSetTensorConst(Description* description, const char* data, size_t bytes) {
+  if (data) description->constant.assign(data, bytes);
   return 0;
 }
 

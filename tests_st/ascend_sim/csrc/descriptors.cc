@@ -59,6 +59,11 @@ int aclGetDataType(const aclTensor* tensor, aclDataType* dtype) {
   return 0;
 }
 
+// CANN's arena for descriptors; here they are on the heap.
+int InitHugeMemThreadLocal(void*, bool) { return 0; }
+void UnInitHugeMemThreadLocal(void*, bool) {}
+void ReleaseHugeMem(void*, bool) {}
+
 size_t aclDataTypeSize(aclDataType dtype) { return sim::Width(dtype); }
 
 }  // extern "C"
