@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from .case import Case
 from .measure import Row
 
-OURS, LAUNCH, YARDSTICK = "ours", "launch", "copy"
+OURS, LAUNCH, YARDSTICK, BARE = "ours", "launch", "copy", "bare"
 LEGEND = """\
 Times are those of each contender's fastest call; the notes name its formulation.
-MB is what the operator must read plus write, and the copy moves as much.
-launch is a jit call on one element, which every time but the copy's includes; net is ours less launch.
+MB is what the operator must read plus write, and copy moves as much, as an operator under jit.
+bare is that copy outside MindSpore, in aligned memory and in huge pages where the system grants them.
+launch is a jit call on one element, which every time but bare includes; net is ours less launch.
 """
 
 
@@ -17,10 +18,10 @@ class Table:
     def __init__(self, cases: Sequence[Case], contenders: Sequence[str]) -> None:
         self.contenders = contenders
         # Ours goes over the copy and under the rivals, which is how each target is stated.
-        others = [name for name in contenders if name not in (OURS, LAUNCH)] if OURS in contenders else []
+        others = [name for name in contenders if name not in (OURS, LAUNCH, BARE)] if OURS in contenders else []
         self.ratios = [(OURS, name) if name == YARDSTICK else (name, OURS) for name in others]
-        if {OURS, LAUNCH, YARDSTICK} <= set(contenders):
-            self.ratios.append(("net", YARDSTICK))
+        if {OURS, LAUNCH, BARE} <= set(contenders):
+            self.ratios.append(("net", BARE))
         self.figures = ["MB", *(f"{name} ms" for name in contenders), *("/".join(pair) for pair in self.ratios)]
         self.label_widths = [max(len(case.operator) for case in cases), max(len(case.size) for case in cases), 8]
 

@@ -7,6 +7,7 @@ CONTENDERS: dict[str, Contender] = {
     "ours": compiled.ours,
     "builtins": compiled.builtins,
     "builtins-fp32": compiled.builtins_through_float32,
+    "copy": memory_copy.compiled_copies,
     "launch": compiled.launch,
-    "copy": memory_copy.copies,
+    "bare": memory_copy.bare_copies,
 }

@@ -29,7 +29,7 @@ class _Compiled(nn.Cell):
 
 def ours(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     tensors = _tensors(inputs, dtype)
-    return [_compile(name, function, tensors) for name, function in case.formulations["ms_ops"].items()]
+    return [compile_entry(name, function, tensors) for name, function in case.formulations["ms_ops"].items()]
 
 
 def builtins(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
@@ -41,12 +41,12 @@ def builtins_through_float32(case: Case, inputs: Sequence[np.ndarray], dtype: st
     if dtype != "bfloat16":
         return []
     tensors, formulations = _tensors(inputs, dtype), case.formulations["mindspore"]
-    return [_compile(name, _through_float32(function), tensors) for name, function in formulations.items()]
+    return [compile_entry(name, _through_float32(function), tensors) for name, function in formulations.items()]
 
 
 def launch(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     """The fixed cost of a jit call, which a model pays once per step and not once per operator."""
-    return [dataclasses.replace(_compile("neg", ops.neg, [Tensor([1.0], ms.float32)]), result=None)]
+    return [dataclasses.replace(compile_entry("neg", ops.neg, [Tensor([1.0], ms.float32)]), result=None)]
 
 
 def _cast(tensors: Sequence[Tensor], source: object, target: object) -> list[Tensor]:
@@ -75,7 +75,7 @@ def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[T
     entries, lacking = [], set()
     for name, function in formulations.items():
         try:
-            entries.append(_compile(name, function, tensors))
+            entries.append(compile_entry(name, function, tensors))
         except (TypeError, RuntimeError) as error:
             missing = _MISSING_KERNEL.search(str(error))
             if missing is None or all(tensor.dtype != ms.bfloat16 for tensor in tensors):
@@ -86,7 +86,7 @@ def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[T
     return entries
 
 
-def _compile(name: str, function: Function, tensors: Sequence[Tensor]) -> Entry:
+def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> Entry:
     compiled = _Compiled(function)
 
     def run() -> object:

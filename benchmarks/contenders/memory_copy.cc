@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <thread>
 #include <vector>
@@ -16,12 +17,14 @@ namespace {
 constexpr size_t kLine = 64;
 constexpr size_t kLeastBytesPerThread = size_t{1} << 19;
 
-// Threads take pieces in turn, so that one that starts late does not hold up the rest. Both buffers are line-aligned.
+// Threads take pieces in turn, so that one that starts late does not hold up the rest. Each starts a line of the target.
 template <typename Copy>
 void InPieces(char *target, const char *source, size_t bytes, size_t threads, size_t pieces_per_thread, Copy copy) {
+  const size_t head = std::min(-reinterpret_cast<uintptr_t>(target) % kLine, bytes);
+  std::memcpy(target, source, head);
   threads = std::clamp(bytes / kLeastBytesPerThread, size_t{1}, threads);
   const size_t piece = (bytes / (threads * pieces_per_thread) / kLine + 1) * kLine;
-  std::atomic<size_t> next{0};
+  std::atomic<size_t> next{head};
   const auto work = [&] {
     for (size_t start; (start = next.fetch_add(piece)) < bytes;) {
       copy(target + start, source + start, std::min(piece, bytes - start));
@@ -38,12 +41,12 @@ void Stream(char *target, const char *source, size_t bytes) {
   size_t at = 0;
 #if defined(__AVX512F__)
   for (; at + kLine <= bytes; at += kLine) {
-    _mm512_stream_si512(reinterpret_cast<__m512i *>(target + at), _mm512_load_si512(source + at));
+    _mm512_stream_si512(reinterpret_cast<__m512i *>(target + at), _mm512_loadu_si512(source + at));
   }
 #endif
   for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
     _mm_stream_si128(reinterpret_cast<__m128i *>(target + at),
-                     _mm_load_si128(reinterpret_cast<const __m128i *>(source + at)));
+                     _mm_loadu_si128(reinterpret_cast<const __m128i *>(source + at)));
   }
   _mm_sfence();
   std::memcpy(target + at, source + at, bytes - at);
@@ -56,17 +59,16 @@ void RepMovsb(char *target, const char *source, size_t bytes) {
 
 }  // namespace
 
-extern "C" void copy_memmove(char *target, const char *source, size_t bytes, size_t threads) {
-  // One piece each, so that libc sees the size at which it would stream.
-  InPieces(target, source, bytes, threads, 1, std::memmove);
-}
+// Each has the signature of a Custom operator. Its buffers are the source, the thread count and the target.
+#define COPY_OPERATOR(name, pieces_per_thread, copy)                                                     \
+  extern "C" int name(int, char **buffers, int *, int64_t **shapes, const char **, void *, void *) {     \
+    const int64_t threads = *reinterpret_cast<const int64_t *>(buffers[1]);                              \
+    InPieces(buffers[2], buffers[0], shapes[0][0], threads, pieces_per_thread, copy);                    \
+    return 0;                                                                                            \
+  }
 
+COPY_OPERATOR(copy_memmove, 1, std::memmove)  // One piece each, so that libc sees the size at which it would stream.
 #if defined(__x86_64__)
-extern "C" void copy_stream(char *target, const char *source, size_t bytes, size_t threads) {
-  InPieces(target, source, bytes, threads, 16, Stream);
-}
-
-extern "C" void copy_movsb(char *target, const char *source, size_t bytes, size_t threads) {
-  InPieces(target, source, bytes, threads, 16, RepMovsb);
-}
+COPY_OPERATOR(copy_stream, 16, Stream)
+COPY_OPERATOR(copy_movsb, 16, RepMovsb)
 #endif
