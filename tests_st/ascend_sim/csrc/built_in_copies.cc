@@ -76,6 +76,17 @@ BUILT_IN(aclnnSlice, Tensor self, int64_t dim, int64_t start, int64_t end, int64
   return [=] { Copy(*out, self->Slice(axis, first, out->shape[axis], step)); };
 }
 
+BUILT_IN(aclnnFlip, Tensor self, Ints dims, Tensor out) {
+  return [=] {
+    aclTensor view = *self;
+    for (int64_t dim : dims->values) {
+      const int64_t length = self->shape.empty() ? 1 : self->shape[self->Axis(dim)];
+      view = view.Slice(dim, length - 1, length, -1);
+    }
+    Copy(*out, view);
+  };
+}
+
 BUILT_IN(aclnnConstantPadNd, Tensor self, Ints pad, Scalar value, Tensor out) {
   return [=] {
     Copy(*out, AsTensor(*value));
