@@ -18,6 +18,13 @@ _RANK_SCRIPT = str(Path(__file__).resolve().with_name("rank.py"))
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.05
 _TAIL_LINES = 40
+_CLUSTER_SETTINGS = {
+    "MS_WORKER_IP": "127.0.0.1",
+    # Ranks sleep this many seconds between attempts to meet; the default is 3 to 5.
+    "MS_RETRY_INTERVAL_LOWER": "1",
+    "MS_RETRY_INTERVAL_UPPER": "1",
+    "PYTHONUNBUFFERED": "1",
+}
 
 
 class _Process:
@@ -98,7 +105,7 @@ class Run:
         with open(self._scratch / "msrun.log", "w") as log:
             child = subprocess.Popen(
                 [*msrun, _RANK_SCRIPT, *command],
-                env={**environment, "MS_WORKER_IP": "127.0.0.1", "PYTHONUNBUFFERED": "1"},
+                env={**environment, **_CLUSTER_SETTINGS},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -21,7 +21,12 @@ aclnnStatus {name}(void* workspace, uint64_t workspaceSize, aclOpExecutor* execu
 }}
 #endif
 """
-_TYPES = "#pragma once\n#include <stdbool.h>\n#include <stdint.h>\ntypedef int32_t aclnnStatus;\ntypedef void* aclrtStream;\n"
+_TYPES = """#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+typedef int32_t aclnnStatus;
+typedef void* aclrtStream;
+"""
 _OPAQUE_TYPES = ("aclTensor", "aclTensorList", "aclIntArray", "aclScalar", "aclOpExecutor")
 
 

@@ -53,7 +53,8 @@ aclTensor StridedView(aclTensor view, const Call& call, size_t first) {
     const int64_t begin = masked("begin_mask", i) ? (step > 0 ? low : high) : std::clamp(wrapped(begins[i]), low, high);
     const int64_t end = masked("end_mask", i) ? (step > 0 ? high : low) : std::clamp(wrapped(ends[i]), low, high);
     const int64_t taken = std::max<int64_t>((end - begin + step + (step > 0 ? -1 : 1)) / step, 0);
-    view = masked("shrink_axis_mask", i) ? view.Slice(axis, wrapped(begins[i]), 1) : view.Slice(axis, begin, taken, step);
+    view = masked("shrink_axis_mask", i) ? view.Slice(axis, wrapped(begins[i]), 1)
+                                         : view.Slice(axis, begin, taken, step);
     ++axis;
   }
   return view;

@@ -49,7 +49,8 @@ JUDGED(aclnnAddN, const aclTensorList* tensors, aclTensor* out) {
   for (const aclTensor* term : tensors->tensors) {
     RequirePresent({term});
     Promised(term->dtype == out->dtype, "mixed dtypes");
-    Require(term->shape == out->shape && term->rank() <= 8, kInvalidParameter, "the shapes differ, or the rank is over 8");
+    Require(term->shape == out->shape && term->rank() <= 8, kInvalidParameter,
+            "the shapes differ, or the rank is over 8");
   }
   if (out->dtype != kInt32 && out->dtype != kInt64) RequireOneFloatDtype(out);
   return [=] {

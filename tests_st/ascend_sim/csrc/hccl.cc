@@ -58,7 +58,9 @@ class Collective {
   std::vector<std::string> Exchange(const void* from, size_t size) const {
     return group_.Exchange(call_, Load(from, size));
   }
-  void Send(const void* from, uint32_t peer) const { group_.Send(Peer(peer), "Send of " + payload_, Load(from, bytes)); }
+  void Send(const void* from, uint32_t peer) const {
+    group_.Send(Peer(peer), "Send of " + payload_, Load(from, bytes));
+  }
   std::string Receive(uint32_t peer) const { return group_.Receive(Peer(peer), "Send of " + payload_); }
   uint32_t Peer(uint32_t peer) const { return InBounds(peer, group_.size, "rank"); }
 

@@ -50,7 +50,9 @@ JUDGED(aclnnMoeTokenPermuteGrad, const aclTensor* permutedOutputGrad, const aclT
   Require(divides || !Is950(), kInnerError, "numTopk does not divide the slots");
   Promised(divides, "a numTopk that does not divide the slots");
   RequireShape(out, {sortedIndices->size() / numTopk, permutedOutputGrad->shape[1]});
-  return [=] { Combine(*permutedOutputGrad, *sortedIndices, nullptr, numTopk, {0, permutedOutputGrad->shape[0]}, *out); };
+  return [=] {
+    Combine(*permutedOutputGrad, *sortedIndices, nullptr, numTopk, {0, permutedOutputGrad->shape[0]}, *out);
+  };
 }
 
 JUDGED(aclnnMoeTokenUnpermute, const aclTensor* permutedTokens, const aclTensor* sortedIndices,

@@ -91,7 +91,9 @@ std::string ToString(const Shape& shape) {
 
 aclTensor Dense(aclDataType dtype, const Shape& shape, const void* data) {
   aclTensor tensor{dtype, shape, Shape(shape.size(), 1), 0, Product(shape), const_cast<void*>(data)};
-  for (int64_t axis = tensor.rank() - 1; axis > 0; --axis) tensor.strides[axis - 1] = tensor.strides[axis] * shape[axis];
+  for (int64_t axis = tensor.rank() - 1; axis > 0; --axis) {
+    tensor.strides[axis - 1] = tensor.strides[axis] * shape[axis];
+  }
   return tensor;
 }
 

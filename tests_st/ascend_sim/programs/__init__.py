@@ -1,0 +1,1 @@
+"""Programs that test_simulator.py runs inside the simulator."""

@@ -1,0 +1,88 @@
+"""Calls aclnn functions through ctypes, which needs no MindSpore and can pass what MindSpore never would."""
+
+import ctypes as c
+
+import numpy as np
+
+from ..calls import library
+
+_DTYPES = {"float32": 0, "float16": 1, "int32": 3, "int64": 9, "bfloat16": 27}
+cann = library()
+cann.aclCreateTensor.restype = cann.aclCreateTensorList.restype = cann.aclCreateIntArray.restype = c.c_void_p
+
+
+def _ints(values):
+    return (c.c_int64 * len(values))(*values), c.c_uint64(len(values))
+
+
+def allocate(size):
+    address = c.c_void_p()
+    assert cann.aclrtMalloc(c.byref(address), c.c_size_t(max(size, 1)), 0) == 0
+    return address
+
+
+class Tensor:
+    """A device tensor. Without values, it is left as it was allocated."""
+
+    def __init__(self, shape, values=None, dtype="float32", storage=None, offset=0):
+        self.shape, self._bfloat16 = shape, dtype == "bfloat16"
+        held = np.dtype("uint16" if self._bfloat16 else dtype)
+        size = int(np.prod(shape)) * held.itemsize
+        self.address = allocate(size)
+        self._array = np.frombuffer((c.c_char * size).from_address(self.address.value), held)
+        if values is not None:
+            self._array[:] = np.ravel(np.float32(values).view(np.uint32) >> 16 if self._bfloat16 else values)
+        layout = None, c.c_int64(offset), 2, *_ints(storage or shape)
+        self._as_parameter_ = c.c_void_p(cann.aclCreateTensor(*_ints(shape), _DTYPES[dtype], *layout, self.address))
+
+    def read(self):
+        values = (self._array.astype(np.uint32) << 16).view(np.float32) if self._bfloat16 else self._array
+        return values.reshape(self.shape).tolist()
+
+
+def _convert(argument):
+    if isinstance(argument, int):
+        return c.c_int64(argument)
+    if not isinstance(argument, list):
+        return argument
+    if isinstance(argument[0], int):
+        return c.c_void_p(cann.aclCreateIntArray(*_ints(argument)))
+    members = (c.c_void_p * len(argument))(*(tensor._as_parameter_ for tensor in argument))
+    return c.c_void_p(cann.aclCreateTensorList(members, c.c_uint64(len(argument))))
+
+
+class Executor:
+    def __init__(self, name, *arguments):
+        self._name, self._workspace, self._as_parameter_ = f"aclnn{name}", c.c_uint64(), c.c_void_p()
+        plan = cann[f"{self._name}GetWorkspaceSize"]
+        self.status = plan(*map(_convert, arguments), c.byref(self._workspace), c.byref(self._as_parameter_))
+
+    def launch(self):
+        return cann[self._name](allocate(self._workspace.value), self._workspace, self, None)
+
+
+def call(name, *arguments):
+    """Runs both phases and returns the status."""
+    executor = Executor(name, *arguments)
+    return executor.status or executor.launch()
+
+
+def rope(x, cos, mode):
+    """Returns the status and the output, for an x that counts up and tables that are all 1 and all 2."""
+    out = Tensor(x)
+    inputs = Tensor(x, np.arange(np.prod(x))), Tensor(cos, 1), Tensor(cos, 2)
+    return call("RotaryPositionEmbedding", *inputs, mode, out), out.read()
+
+
+def rows(*values):
+    """A sortedIndices tensor."""
+    return Tensor([len(values)], values, "int32")
+
+
+def cached_rope():
+    """A repeatable executor that has been launched once, and its tensors."""
+    tensors = [Tensor([1, 1, 2], 1) for _ in range(4)]
+    executor = Executor("RotaryPositionEmbedding", *tensors[:3], 0, tensors[3])
+    cann.aclSetAclOpExecutorRepeatable(executor)
+    executor.launch()
+    return executor, tensors
