@@ -88,16 +88,18 @@ MS_OPS_EXPORT int MsOpsOneInferType(std::vector<int>, ms_ops::Attributes *attrib
 
 MS_OPS_EXPORT decltype(MsOpsOneInferType) MsOpsCheckInferType __attribute__((alias("MsOpsOneInferType")));
 
-// A host operator that checks a call whose settings exist only at run time. Its input describes the call, and its
-// output is the shape of the carrier (see ms_ops/backends/carried.py).
+// A host operator that checks a call whose settings or sizes exist only at run time. Its input describes the call, and its
+// output is the sizes that the "question" attribute asks for (see ms_ops/backends/inference.py).
 MS_OPS_EXPORT int MsOpsCheck(int, void **data, int *, int64_t **shapes, const char **, void *,
                              ms_ops::Attributes *attributes) {
   const auto *call = static_cast<const int64_t *>(data[0]);
-  const auto carrier = ms_ops::Ask("?" + attributes->String("signature"), {call, call + shapes[0][0]}).front();
-  std::copy(carrier.begin(), carrier.end(), static_cast<int64_t *>(data[1]));
+  const std::string question = attributes->String("question") + " " + attributes->String("signature");
+  const auto sizes = ms_ops::Ask(question, {call, call + shapes[0][0]}).front();
+  if (static_cast<int64_t>(sizes.size()) != shapes[1][0]) throw std::logic_error("ms_ops: an answer of the wrong length");
+  std::copy(sizes.begin(), sizes.end(), static_cast<int64_t *>(data[1]));
   return 0;
 }
 
 MS_OPS_EXPORT std::vector<int64_t> MsOpsCheckInferShape(int *, int64_t **, ms_ops::Attributes *attributes) {
-  return {attributes->Int("carrier_rank")};
+  return {attributes->Int("answer_length")};
 }

@@ -17,7 +17,7 @@ from mindspore import Tensor, ops
 from ..core.call import Call
 from ..core.settings import UNKNOWN
 from . import native
-from .inference import Signature, carrier_shape
+from .inference import CARRIER_RANK, Signature, carrier_shape
 from .private_api import HostCheck, tensor_to_tuple, tuple_to_tensor
 
 
@@ -45,10 +45,12 @@ def eager_inputs(call: Call, signature: Signature) -> tuple[Tensor, Tensor]:
 
 
 @functools.lru_cache(256)
-def run_time_check(signature: Signature) -> Callable[[Sequence[Any], Sequence[Any]], tuple[Tensor, tuple[int, ...]]]:
-    """A graph function that checks a call once its values exist, and returns the numbers and the carrier's shape."""
+def run_time_check(
+    signature: Signature, question: str = "carrier", answer_length: int = CARRIER_RANK
+) -> Callable[[Sequence[Any], Sequence[Any]], tuple[Tensor, tuple[int, ...]]]:
+    """A graph function that checks a call once its values exist, and returns the numbers and the answer."""
     pack = packer(signature)
-    checker = HostCheck(f"{native.library_path('cpu')}:MsOpsCheck", signature)
+    checker = HostCheck(f"{native.library_path('cpu')}:MsOpsCheck", signature, question, answer_length)
 
     def checked(tensors: Sequence[Any], settings: Sequence[Any]) -> tuple[Tensor, tuple[int, ...]]:
         numbers = pack(settings)

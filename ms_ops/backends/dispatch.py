@@ -13,6 +13,7 @@ from ..core.declaration import Operator
 from ..core.settings import parse_settings
 from . import cpu, native
 from .ascend import routing
+from .ascend.dynamic import at_full_rank
 from .private_api import Planner, device_target, dtype_name
 
 # `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
@@ -63,6 +64,8 @@ def _eager_plan(operator: Operator, direct: bool, described: Any, settings: Any,
 @functools.lru_cache(4096)
 def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: Any, device: str) -> Launch:
     call = resolve(operator, arguments, settings)
+    if device == "Ascend" and any(each and each.shape is None for each in arguments):
+        return at_full_rank(call, bind(operator))
     if any(spec.shape == () for spec in call.outputs.values()):
         return _as_vectors(bind(operator))
     return _plan(call, True, direct, device)

@@ -30,6 +30,24 @@ def carrier_shape(call: Call) -> tuple[int, ...]:
     return (0, *sizes, *[0] * (CARRIER_RANK - 1 - len(sizes)))
 
 
+def _output_sizes(call: Call) -> tuple[Any, ...]:
+    return tuple(size for name in call.outputs for size in call.shape(name))
+
+
+def _sizes_at_full_rank(call: Call) -> tuple[Any, ...]:
+    sizes: tuple[Any, ...] = ()
+    for each, spec in zip(call.operator.inputs_for(len(call.arguments)), call.arguments, strict=True):
+        if spec:
+            shape = call.shape(each.name)
+            ones = (1,) * (each.ranks[-1] - len(shape))
+            sizes += shape + ones if each.grows_at_end else ones + shape
+    return sizes
+
+
+# What a running graph can ask about a call, beside having it checked.
+HOST_QUESTIONS = {"carrier": carrier_shape, "outputs": _output_sizes, "inputs": _sizes_at_full_rank}
+
+
 class Signature(NamedTuple):
     """All that a primitive's outputs and bprop depend on, apart from its inputs.
 
@@ -121,9 +139,10 @@ _Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Integers, ctypes.c_int64, ctyp
 
 
 def _shapes_for(question: bytes, flat: list[int]) -> list[Sequence[int]]:
-    if question.startswith(b"?"):  # a check of run-time settings, whose numbers come before the shapes
+    kind, _, signature = question.partition(b" ")
+    if answer := HOST_QUESTIONS.get(kind.decode()):  # the carried numbers come before the shapes
         end = 1 + flat[0]
-        return [carrier_shape(Signature.loads(question[1:]).resolve(split_shapes(flat[end:]), tuple(flat[1:end])))]
+        return [answer(Signature.loads(signature).resolve(split_shapes(flat[end:]), tuple(flat[1:end])))]
     return [to_mindspore(spec.shape) for spec in Signature.loads(question).infer(list(split_shapes(flat)))]
 
 

@@ -26,7 +26,7 @@ from mindspore.ops.primitive import _run_op  # noqa: E402
 
 from ..core.call import Argument, NotATensor, TensorSpec  # noqa: E402
 from ..core.settings import UNKNOWN  # noqa: E402
-from .inference import CARRIER_RANK, Signature, from_mindspore, to_mindspore  # noqa: E402
+from .inference import Signature, from_mindspore, to_mindspore  # noqa: E402
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
@@ -146,11 +146,12 @@ class _PrebuiltCustom(ops.Custom):
 
 
 class HostCheck(_PrebuiltCustom):
-    """Checks a call on the host while a graph runs, whatever the device. Its output is the carrier's shape."""
+    """Checks a call on the host while a graph runs, whatever the device. Its output answers one of HOST_QUESTIONS."""
 
-    def __init__(self, function: str, signature: Signature) -> None:
+    def __init__(self, function: str, signature: Signature, question: str, answer_length: int) -> None:
         super().__init__(function, signature, None, ["int64"], True)
-        self.add_prim_attr("carrier_rank", CARRIER_RANK)
+        self.add_prim_attr("question", question)
+        self.add_prim_attr("answer_length", answer_length)
         self.set_device("CPU")
 
 

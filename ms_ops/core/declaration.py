@@ -24,6 +24,7 @@ class Input:
     dtypes: tuple[str, ...] | str
     ranks: Sequence[int]
     optional: bool = False
+    grows_at_end: bool = False  # where axes of size 1 can be added without changing its meaning
 
 
 @dataclass(frozen=True)

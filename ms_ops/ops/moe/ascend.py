@@ -8,7 +8,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, mint
 
-from ...backends.ascend.routing import zeros
+from ...backends.ascend.dynamic import element_count, zeros
 from ...backends.ascend.target import this_target
 from ...backends.dispatch import Launch, bind
 from ...core.call import Call
@@ -74,17 +74,17 @@ def _gathered(call: Call) -> Launch:
 
     def run(tensors: Any, settings: Any) -> Any:
         tokens, indices = tensors[0], tensors[1]
-        experts = indices.reshape((indices.size,))
+        experts = indices.reshape((element_count(indices.shape),))
         if fused_sort:
             sorted_indices = permute((mint.zeros((slots, 1), dtype=tokens.dtype), experts), (None, False))[1]
             order = _inverse(sorted_indices)
         else:
             order = mint.sort(experts, stable=True)[1].astype(ms.int32)
-            sorted_indices = _inverse(order)
+            sorted_indices = mint.sort(order)[1].astype(ms.int32)  # a scatter would refuse an empty tensor
         if windowed:
             order = mint.narrow(order, 0, settings[0][0], settings[0][1] - settings[0][0])
         elif settings[0] is not None:
-            order = order[: indices.size if settings[0] == 0 else settings[0]]
+            order = order[: experts.shape[0] if settings[0] == 0 else settings[0]]
         rows = mint.index_select(tokens, 0, mint.div(order, (indices.shape + (1,))[1], rounding_mode="floor"))
         if not windowed:
             return rows, sorted_indices
@@ -96,7 +96,7 @@ def _gathered(call: Call) -> Launch:
 
 def _from_row_zero(sorted_indices: Tensor, start: int) -> Tensor:
     """Renumbers the rows so that the window comes first. The rest then count as dropped."""
-    return mint.remainder(mint.sub(sorted_indices, start), max(sorted_indices.shape[0], 1))
+    return mint.remainder(mint.sub(sorted_indices, start), sorted_indices.shape[0])
 
 
 def _window_moved(call: Call) -> Launch:

@@ -99,7 +99,7 @@ _from_zero = partial(Kernel, settings={"first_row": 0})
 _windowed = partial(Kernel, settings={"first_row": "row_range"})
 
 _TOKENS = Input("tokens", FLOATS, (2,))
-_INDICES = Input("indices", ("int32", "int64"), (1, 2))
+_INDICES = Input("indices", ("int32", "int64"), (1, 2), grows_at_end=True)
 _SORTED = Input("sorted_indices", ("int32",), (1,))
 _PERMUTED = Input("permuted_tokens", FLOATS, (2,))
 _PERMUTED_GRAD = Input("permuted_grad", FLOATS, (2,))
@@ -148,7 +148,7 @@ UNPERMUTE_GRAD = _moe(
 )
 PERMUTE_WITH_EP = _moe(
     "moe_token_permute_with_ep",
-    inputs=(_TOKENS, _INDICES, Input("probs", "tokens", (1, 2), optional=True)),
+    inputs=(_TOKENS, _INDICES, Input("probs", "tokens", (1, 2), optional=True, grows_at_end=True)),
     settings=(ROW_RANGE, PADDED_MODE),
     outputs=(*_SORT_OUTPUTS, Output("permuted_probs", like="tokens", needs="probs")),
     kernel=_windowed("moe_permute"),

@@ -8,6 +8,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, mint
 
+from ...backends.ascend.dynamic import element_count
 from ...backends.dispatch import Launch, bind
 from ...backends.tuples import as_tuple, bare_if_single, pairwise
 from ...core.call import Call
@@ -97,7 +98,7 @@ def _expanded(call: Call) -> Launch:
 
     def run(tensors: Any, settings: Any) -> Any:
         x, cos, sin = tensors
-        rows = (x.size // head, 1, head)
+        rows = (element_count(x.shape[:-1]), 1, head)
         cos, sin = mint.broadcast_to(cos, x.shape).reshape(rows), mint.broadcast_to(sin, x.shape).reshape(rows)
         return operator((x.reshape(rows), cos, sin), settings).reshape(x.shape)
 
@@ -130,8 +131,8 @@ def _summed_like(products: Tensor, table: Tensor) -> Tensor:
     """Splits each axis into (copies, table size) and sums the copies, which needs no size at compile time."""
     full, kept = (1,) + products.shape, (1,) + table.shape
     split: tuple[int, ...] = ()
-    for axis in (-4, -3, -2):
-        split = split + (full[axis] // max(kept[axis], 1), kept[axis])
+    for axis in (-4, -3, -2):  # a table size is 1 or the full one
+        split = split + (full[axis] - kept[axis] + 1, kept[axis])
     return mint.sum(products.reshape(split + (full[-1],)), (0, 2, 4)).reshape(table.shape)
 
 
