@@ -44,31 +44,25 @@ def plan(call: Call, aclnn: Aclnn, compiled: bool) -> Callable[[Any, Any], Any]:
     dtypes = tuple(call.output_dtype(name) for name in outputs)
     primitive = _primitive(signature, dtypes, wanted, compiled)
     # CANN numbers a null tensor like any other, so it keeps its place among the inputs.
-    trailing = (None,) * (len(aclnn.names("tensor", "tensors")) - len(call.operator.inputs)) + (text,)
-    variadic, select = call.operator.variadic, _selector(wanted, len(outputs))
+    trailing = (None,) * (len(aclnn.names("tensor", "tensors")) - len(call.operator.inputs))
+    variadic, (has_scratch, single, start, end) = call.operator.variadic, _selection(wanted, len(outputs))
 
     def launch(tensors: Any, settings: Any) -> Any:
         inputs = (tuple(tensors),) if variadic else tensors
-        return select(primitive(*(inputs + trailing)))
+        results = primitive(*(inputs + trailing), text)
+        if has_scratch:
+            return results[start] if single else results[start:end]
+        return results
 
     return launch
 
 
-@functools.cache
-def _selector(wanted: tuple[int, ...], count: int) -> Callable[[Any], Any]:
-    """Drops the scratch outputs. The wanted ones are always next to each other."""
-    start, end = wanted[0], wanted[-1] + 1
+def _selection(wanted: tuple[int, ...], count: int) -> tuple[bool, bool, int, int]:
+    """Whether there are scratch outputs, whether one output is wanted, and where the wanted ones start and end.
 
-    def everything(outputs: Any) -> Any:
-        return outputs
-
-    def one(outputs: Any) -> Any:
-        return outputs[start]
-
-    def several(outputs: Any) -> Any:
-        return outputs[start:end]
-
-    return everything if len(wanted) == count else one if len(wanted) == 1 else several
+    Callers index for themselves. A graph that passes two like tuples through one function may zero the second's items.
+    """
+    return len(wanted) < count, len(wanted) == 1, wanted[0], wanted[-1] + 1
 
 
 @functools.lru_cache(1024)
@@ -79,7 +73,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
     assert aclnn is not None
     backward, variadic, constants = operator.backward, operator.variadic, signature.settings
     count, arity = len(operator.inputs), len(aclnn.names("tensor", "tensors")) + 1
-    select, no_gradients = _selector(wanted, len(dtypes)), (None,) * (arity - count)
+    no_gradients, (has_scratch, single, start, end) = (None,) * (arity - count), _selection(wanted, len(dtypes))
 
     def gradients(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
         settings = constants if compiled else Signature.in_text(inputs[-1]).settings
@@ -87,7 +81,9 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
             members = backward(inputs[0], settings, out, dout)
             # Eagerly, MindSpore would read a pair that starts with a tuple as gradients of inputs and of weights.
             return ((members,) if compiled else members) + no_gradients
-        return backward(inputs[:count], settings, select(out), select(dout)) + no_gradients
+        if has_scratch:
+            out, dout = (out[start], dout[start]) if single else (out[start:end], dout[start:end])
+        return backward(inputs[:count], settings, out, dout) + no_gradients
 
     # MindSpore aborts on a None tensor, and turns a None array into the same null pointer.
     tensor_types = [C_TYPES["tensor" if dtype else "ints"] for dtype in (*signature.dtypes, None)[: arity - 1]]
