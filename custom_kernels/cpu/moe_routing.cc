@@ -90,6 +90,20 @@ Routing::Routing(const Tensor &sorted_indices, int64_t tokens, const Tensor &per
   }
 }
 
+LocalSlots Routing::Local(int64_t begin, int64_t end) const {
+  std::vector<LocalSlot> entries((end - begin) * top_k + LocalSlots::kLookAhead);
+  int64_t count = 0;
+  for (int64_t token = begin; token < end; ++token) {
+    for (int64_t slot = token * top_k; slot < (token + 1) * top_k; ++slot) {
+      const int64_t row = sorted_rows[slot] - first_row;
+      entries[count] = {static_cast<int32_t>(token), static_cast<int32_t>(slot), static_cast<int32_t>(row)};
+      count += static_cast<uint64_t>(row) < static_cast<uint64_t>(rows);  // A branch here could not be predicted.
+    }
+  }
+  entries[count] = {};
+  return {count, std::move(entries)};
+}
+
 int64_t Routing::BytesPerToken(int64_t element_bytes, int passes) const {
   if (tokens == 0) return 0;
   return (tokens + passes * rows) * hidden * element_bytes / tokens + top_k * sizeof(int32_t);

@@ -8,18 +8,25 @@ namespace {
 
 using namespace simd;
 
-constexpr int64_t kBlock = 1024;  // Elements; threads split the tensors at multiples of it.
+constexpr int64_t kBlock = 1024;  // Elements; threads take whole blocks.
 
 // T is unsigned, so that overflow wraps.
 template <class T>
 void SumIntegers(T *out, const std::vector<const T *> &terms, int64_t begin, int64_t end, bool stream) {
   typedef T Integers __attribute__((vector_size(sizeof(Words))));
   constexpr int kWordsPerElement = sizeof(T) / sizeof(uint32_t);
-  ForEachVector(begin * kWordsPerElement, end * kWordsPerElement, [&](int64_t at, auto lanes) {
-    Integers sum{};
-    for (const T *term : terms) sum += Integers(LoadRaw(reinterpret_cast<const uint32_t *>(term) + at, lanes));
-    StoreRaw(reinterpret_cast<uint32_t *>(out) + at, Words(sum), lanes, stream);
-  });
+  uint32_t *words = reinterpret_cast<uint32_t *>(out);
+  const auto add = [&](int64_t first, int64_t last, bool streamed) {
+    ForEachVector((begin + first) * kWordsPerElement, (begin + last) * kWordsPerElement, [&](int64_t at, auto lanes) {
+      Integers sum{};
+      for (const T *term : terms) sum += Integers(LoadRaw(reinterpret_cast<const uint32_t *>(term) + at, lanes));
+      StoreRaw(words + at, Words(sum), lanes, streamed);
+    });
+  };
+  const Interior interior(out + begin, end - begin, stream);
+  add(0, interior.begin, false);
+  add(interior.begin, interior.end, stream);
+  add(interior.end, end - begin, false);
 }
 
 template <class T>
@@ -28,9 +35,12 @@ void AddTensors(const Call &call) {
   for (const Tensor &input : call.inputs) terms.push_back(static_cast<const T *>(input.data));
   T *out = static_cast<T *>(call.outputs[0].data);
   const int64_t size = call.outputs[0].size(), bytes_per_element = (terms.size() + 1) * sizeof(T);
-  const bool stream = ShouldStream(out, kBlock, size * bytes_per_element);
+  const bool stream = ShouldStream(size * bytes_per_element, kBlock * sizeof(T));
+  // Ranges meet at the ends of cache lines, so that no line is shared.
+  const int64_t shift = ElementsUntil(kLineBytes, out);
+  const auto start_of = [&](int64_t block) { return block ? std::min(size, block * kBlock + shift) : 0; };
   ParallelFor(DivideRoundingUp(size, kBlock), kBlock * bytes_per_element, [&](int64_t first, int64_t last) {
-    const int64_t begin = first * kBlock, end = std::min(size, last * kBlock);
+    const int64_t begin = start_of(first), end = start_of(last);
     if constexpr (std::is_integral_v<T>) {
       SumIntegers(out, terms, begin, end, stream);
     } else {

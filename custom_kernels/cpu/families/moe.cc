@@ -10,13 +10,27 @@ namespace {
 
 using namespace simd;
 
-constexpr auto Ignore = [](int64_t) {};
+constexpr int64_t kRowsAhead = 3;  // Enough to hide a page walk and a miss behind the rows in between.
+static_assert(kRowsAhead < LocalSlots::kLookAhead);
 
-// Each slot of a token fetches its share of the next token's row.
+// Zeroes the values of tokens [begin, end) in an optional tensor of one float per slot.
+void ClearSlots(const Tensor &values, const Routing &routing, int64_t begin, int64_t end) {
+  if (!values.present()) return;
+  WithFloatType(values.dtype, [&](auto zero) {
+    auto *data = static_cast<decltype(zero) *>(values.data);
+    std::fill(data + begin * routing.top_k, data + end * routing.top_k, zero);
+  });
+}
+
+// Copies each local slot's token to its row.
 template <class T>
-[[gnu::always_inline]] inline void PrefetchShare(const T *tokens, const Routing &routing, int64_t token, int64_t slot) {
-  const int64_t share = routing.hidden / routing.top_k;
-  Prefetch(tokens + (token + 1) * routing.hidden + (slot - token * routing.top_k) * share, share);
+[[gnu::flatten]] void CopyTokens(T *permuted, const T *tokens, const LocalSlots &local, int64_t hidden, bool stream) {
+  for (int64_t i = 0; i < local.count; ++i) {
+    const LocalSlot now = local.entries[i], next = local.entries[i + 1], later = local.entries[i + kRowsAhead];
+    PrefetchOutline(permuted + later.row * hidden, hidden);
+    PrefetchOutline(tokens + later.token * hidden, hidden);
+    CopyRow(permuted + now.row * hidden, tokens + now.token * hidden, tokens + next.token * hidden, hidden, stream);
+  }
 }
 
 template <class T>
@@ -25,15 +39,12 @@ void PermuteRows(const Call &call, const Routing &routing) {
   T *permuted = static_cast<T *>(call.outputs[0].data);
   const Tensor &probs = call.inputs[2], &permuted_probs = call.outputs[2];
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), 1);
-  const bool stream = ShouldStream(permuted, hidden, routing.tokens * bytes_per_token);
+  const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
-    for (int64_t token = begin; token < end; ++token) {
-      const auto local = [&](int64_t slot, int64_t row) {
-        PrefetchShare(tokens, routing, token, slot);
-        Copy(permuted + row * hidden, tokens + token * hidden, hidden, stream);
-        if (permuted_probs.present()) WriteElement(permuted_probs, row, ReadElement(probs, slot));
-      };
-      routing.ForEachSlot(token, local, Ignore);
+    const LocalSlots local = routing.Local(begin, end);
+    CopyTokens(permuted, tokens, local, hidden, stream);
+    for (int64_t i = 0; permuted_probs.present() && i < local.count; ++i) {
+      WriteElement(permuted_probs, local.entries[i].row, ReadElement(probs, local.entries[i].slot));
     }
   });
 }
@@ -44,32 +55,30 @@ void CombineRows(const Call &call, const Routing &routing) {
   T *out = static_cast<T *>(call.outputs[0].data);
   const Tensor &probs = call.inputs[2], &permuted_probs = call.inputs[3], &slot_probs = call.outputs[1];
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), 1);
-  const bool stream = ShouldStream(out, hidden, routing.tokens * bytes_per_token);
+  const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
-    std::vector<const T *> rows(routing.top_k), next_rows(routing.top_k, permuted);
-    std::vector<float> weights(routing.top_k);
-    for (int64_t token = begin; token < end; ++token) {
-      int64_t count = 0;
-      const auto local = [&](int64_t slot, int64_t row) {
-        if (probs.present()) weights[count] = ReadElement(probs, slot);
-        if (slot_probs.present()) WriteElement(slot_probs, slot, ReadElement(permuted_probs, row));
-        rows[count++] = permuted + row * hidden;
-      };
-      const auto remote = [&](int64_t slot) {
-        if (slot_probs.present()) WriteElement(slot_probs, slot, 0);
-      };
-      routing.ForEachSlot(token, local, remote);
-      if (token + 1 < end) {
-        const T **next = next_rows.data();
-        routing.ForEachSlot(token + 1, [&](int64_t, int64_t row) { *next++ = permuted + row * hidden; }, Ignore);
-      }
+    const LocalSlots local = routing.Local(begin, end);
+    std::vector<const T *> rows(local.count + routing.top_k, permuted);
+    std::vector<float> weights(local.count);
+    ClearSlots(slot_probs, routing, begin, end);
+    for (int64_t i = 0; i < local.count; ++i) {
+      const LocalSlot entry = local.entries[i];
+      rows[i] = permuted + entry.row * hidden;
+      if (probs.present()) weights[i] = ReadElement(probs, entry.slot);
+      if (slot_probs.present()) WriteElement(slot_probs, entry.slot, ReadElement(permuted_probs, entry.row));
+    }
+    for (int64_t token = begin, first = 0, last = 0; token < end; ++token, first = last) {
+      while (last < local.count && local.entries[last].token == token) ++last;
       T *sum = out + token * hidden;
-      if (count == 0) {
-        ForEachVector(0, hidden, [=](int64_t at, auto lanes) { Store(sum + at, Floats{}, lanes, stream); });
+      __builtin_prefetch(sum + 2 * hidden);  // The line that two rows share.
+      if (first == last) {
+        ForEachOutputVector(sum, hidden, stream, [=](int64_t at, auto lanes, bool streamed) {
+          Store(sum + at, decltype(Load(sum, lanes)){}, lanes, streamed);
+        });
       } else if (probs.present()) {
-        SumRows(sum, rows.data(), next_rows.data(), weights.data(), count, hidden, stream);
+        SumRows(sum, &rows[first], &rows[last], &weights[first], last - first, hidden, stream);
       } else {
-        SumRows(sum, rows.data(), next_rows.data(), nullptr, count, hidden, stream);
+        SumRows(sum, &rows[first], &rows[last], nullptr, last - first, hidden, stream);
       }
     }
   });
@@ -78,17 +87,24 @@ void CombineRows(const Call &call, const Routing &routing) {
 inline Floats Fold(Floats values) { return values; }
 inline Floats Fold(Pair values) { return values.first + values.second; }
 
-// Writes weight * grad and returns the dot product of grad and row, while `next_row` is fetched.
+// Writes weight * grad and returns the dot product of grad and row, while the next two are fetched. The two jobs keep
+// separate offsets: the stores follow the cache lines, but the order of the sum must not depend on an address.
 template <class T>
-[[gnu::flatten]] float ScaleAndDot(T *scaled, const T *grad, const T *row, const T *next_row, float weight,
-                                   int64_t count, bool stream) {
+[[gnu::flatten]] float ScaleAndDot(T *scaled, const T *grad, const T *row, const T *next_grad, const T *next_row,
+                                   float weight, int64_t count, bool stream) {
   Floats dot{};
-  ForEachTwoVectors(count, [&](int64_t at, auto lanes) {
+  int64_t dot_at = 0;
+  const auto add_to_dot = [&](int64_t at, auto lanes) { dot += Fold(Load(grad + at, lanes) * Load(row + at, lanes)); };
+  ForEachOutputVector(scaled, count, stream, [&](int64_t at, auto lanes, bool streamed) {
+    Prefetch(next_grad + at, 2 * kLanes);
     Prefetch(next_row + at, 2 * kLanes);
-    const auto values = Load(grad + at, lanes);
-    dot += Fold(values * Load(row + at, lanes));
-    Store(scaled + at, values * weight, lanes, stream);
+    if constexpr (std::is_same_v<decltype(lanes), TwoVectors>) {
+      add_to_dot(dot_at, lanes);
+      dot_at += 2 * kLanes;
+    }
+    Store(scaled + at, Load(grad + at, lanes) * weight, lanes, streamed);
   });
+  ForEachTwoVectors(dot_at, count, add_to_dot);
   return SumOfLanes(dot);
 }
 
@@ -98,23 +114,19 @@ void SpreadGradient(const Call &call, const Routing &routing) {
   T *d_permuted = static_cast<T *>(call.outputs[0].data);
   const Tensor &probs = call.inputs[3], &d_probs = call.outputs[1];
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), probs.present() ? 2 : 1);
-  const bool stream = ShouldStream(d_permuted, hidden, routing.tokens * bytes_per_token);
+  const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
-    for (int64_t token = begin; token < end; ++token) {
-      const T *token_grad = grad + token * hidden;
-      const auto local = [&](int64_t slot, int64_t row) {
-        PrefetchShare(grad, routing, token, slot);
-        T *d_row = d_permuted + row * hidden;
-        if (!probs.present()) return Copy(d_row, token_grad, hidden, stream);
-        const T *next_row = permuted + routing.NextLocalRow(slot, end) * hidden;
-        const float weight = ReadElement(probs, slot);
-        const float dot = ScaleAndDot(d_row, token_grad, permuted + row * hidden, next_row, weight, hidden, stream);
-        if (d_probs.present()) WriteElement(d_probs, slot, dot);
-      };
-      const auto remote = [&](int64_t slot) {
-        if (d_probs.present()) WriteElement(d_probs, slot, 0);
-      };
-      routing.ForEachSlot(token, local, remote);
+    const LocalSlots local = routing.Local(begin, end);
+    ClearSlots(d_probs, routing, begin, end);
+    if (!probs.present()) return CopyTokens(d_permuted, grad, local, hidden, stream);
+    for (int64_t i = 0; i < local.count; ++i) {
+      const LocalSlot now = local.entries[i], next = local.entries[i + 1], later = local.entries[i + kRowsAhead];
+      PrefetchOutline(d_permuted + later.row * hidden, hidden);
+      PrefetchOutline(permuted + later.row * hidden, hidden);
+      const float dot = ScaleAndDot(d_permuted + now.row * hidden, grad + now.token * hidden,
+                                    permuted + now.row * hidden, grad + next.token * hidden,
+                                    permuted + next.row * hidden, ReadElement(probs, now.slot), hidden, stream);
+      if (d_probs.present()) WriteElement(d_probs, now.slot, dot);
     }
   });
 }

@@ -4,6 +4,7 @@
 #include "cpu/families/rope_row.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/registry.h"
+#include "cpu/simd/memory.h"
 
 namespace ms_ops {
 namespace {
@@ -36,9 +37,12 @@ struct Geometry {
   int64_t run_rows() const { return positions * heads; }
   int64_t RunOffset(int64_t group, int64_t repeat) const { return (group * repeats + repeat) * run_rows() * row.width; }
 
+  // A row is not written in order, so its vectors cannot be moved to fit cache lines. They must be whole, though.
   template <class T>
   bool Streams(const T *output, int tensors) const {
-    return ShouldStream(output, std::gcd(row.pairs, row.width), tensors * rows() * row.width * sizeof(T));
+    const int64_t row_bytes = row.width * sizeof(T);
+    return ShouldStream(tensors * rows() * row_bytes, run_rows() * row_bytes) && ElementsUntil(16, output) == 0 &&
+           std::gcd(row.pairs, row.width) % kLanes == 0;
   }
 };
 
@@ -62,7 +66,7 @@ class Pass {
         out_(kRotates ? static_cast<T *>(call.outputs[0].data) : nullptr),
         dcos_(kSums ? static_cast<Table *>(call.outputs[kRotates].data) : nullptr),
         dsin_(kSums ? static_cast<Table *>(call.outputs[kRotates + 1].data) : nullptr),
-        stream_(kRotates && geometry.Streams(out_, kTensors)) {}
+        stream_(InPieces(kRotates && geometry.Streams(out_, kTensors))) {}
 
   void Run() const {
     const Geometry &g = geometry_;
@@ -79,37 +83,58 @@ class Pass {
   }
 
  private:
-  static constexpr int64_t kPrefetchLead = 4096 / sizeof(T);
+  static constexpr int64_t kPrefetchLead = kPageBytes / sizeof(T), kPageLead = 4 * kPrefetchLead;
 
   int64_t row_bytes() const { return kTensors * geometry_.row.width * sizeof(T); }
 
   // Long tiles suit the prefetcher, but their tables and sums must fit the L2 cache, and threads need enough of them.
   int64_t tile_rows() const {
-    constexpr int64_t kFewestElements = 8 << 10, kMostElements = (kSums ? 64 : 128) << 10, kEnoughTiles = 32;
+    constexpr int64_t kFewestElements = 8 << 10, kMostElements = 32 << 10, kEnoughTiles = 32;
     const int64_t width = geometry_.row.width;
     return DivideRoundingUp(std::clamp(geometry_.rows() * width / kEnoughTiles, kFewestElements, kMostElements), width);
   }
 
   // Rows [begin, end) of a run. `sums` belongs to the position of the first one, and later positions follow it.
   [[gnu::flatten, gnu::noinline]] void VisitRows(int64_t group, int64_t repeat, int64_t begin, int64_t end,
-                                                 [[maybe_unused]] float *sums) const {
-    // Copies, because the compiler must assume that vector stores overwrite members.
+                                                 float *sums) const {
+    // A copy, because the compiler must assume that vector stores overwrite members.
     const Pass pass = *this;
-    const Geometry &g = pass.geometry_;
-    int64_t at = g.RunOffset(group, repeat) + begin * g.row.width;
-    int64_t table_at = (group * g.positions + begin / g.heads) * g.row.table_width;
-    for (int64_t row = begin, head = begin % g.heads; row < end; ++row, at += g.row.width) {
-      Prefetch(pass.in_ + at + kPrefetchLead, g.row.width);
-      if constexpr (kSums) Prefetch(pass.x_ + at + kPrefetchLead, g.row.width);
+    const RowShape row = geometry_.row;
+    // With 16-bit elements, the loops over a row cost as much as its memory, unless their lengths are constants.
+    if constexpr (sizeof(T) == 2 && kIsa != Isa::kPortable) {
+      if (row == RowShape{128, 128, 64}) return pass.VisitRowsOf({128, 128, 64}, group, repeat, begin, end, sums);
+      if (row == RowShape{64, 64, 32}) return pass.VisitRowsOf({64, 64, 32}, group, repeat, begin, end, sums);
+    }
+    pass.VisitRowsOf(row, group, repeat, begin, end, sums);
+  }
+
+  void VisitRowsOf(RowShape row, int64_t group, int64_t repeat, int64_t begin, int64_t end,
+                   [[maybe_unused]] float *sums) const {
+    const Geometry &g = geometry_;
+    int64_t at = g.RunOffset(group, repeat) + begin * row.width, head = begin % g.heads;
+    int64_t table_at = (group * g.positions + begin / g.heads) * row.table_width;
+    // The same rows of the next repeat come after these.
+    const int64_t length = (end - begin) * row.width, stop = at + length, gap = g.run_rows() * row.width - length;
+    const auto ahead = [&](int64_t from, int64_t lead) { return from + lead + (from + lead < stop ? 0 : gap); };
+    for (int64_t page = at; at < stop; at += row.width) {
+      for (; page <= at; page += kPageBytes / sizeof(T)) {
+        __builtin_prefetch(in_ + ahead(page, kPageLead));
+        if constexpr (kRotates) __builtin_prefetch(out_ + ahead(page, kPageLead));
+        if constexpr (kSums) __builtin_prefetch(x_ + ahead(page, kPageLead));
+      }
+      Prefetch(in_ + ahead(at, kPrefetchLead), row.width);
       if constexpr (kRotates) {
         constexpr auto rotate = kTasks == kForward ? Rotate::Forward : Rotate::Backward;
-        rotate(g.row, pass.out_ + at, pass.in_ + at, pass.cos_ + table_at, pass.sin_ + table_at, pass.stream_);
+        rotate(row, out_ + at, in_ + at, cos_ + table_at, sin_ + table_at, stream_);
       }
-      if constexpr (kSums) Rotate::AddTableGradients(g.row, sums, pass.in_ + at, pass.x_ + at);
+      if constexpr (kSums) {
+        Prefetch(x_ + ahead(at, kPrefetchLead), row.width);
+        Rotate::AddTableGradients(row, sums, in_ + at, x_ + at);
+      }
       if (++head == g.heads) {
         head = 0;
-        table_at += g.row.table_width;
-        if constexpr (kSums) sums += 2 * g.row.table_width;
+        table_at += row.table_width;
+        if constexpr (kSums) sums += 2 * row.table_width;
       }
     }
   }
@@ -201,7 +226,7 @@ class Pass {
   const Table *cos_, *sin_;
   T *out_;
   Table *dcos_, *dsin_;
-  bool stream_;
+  InPieces stream_;
 };
 
 template <int kTasks, class T, class Table>

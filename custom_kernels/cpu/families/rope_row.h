@@ -20,7 +20,8 @@ struct Halves {
     return Members<decltype(Load(segment, lanes))>{Load(segment + pair, lanes), Load(segment + pairs + pair, lanes)};
   }
   template <class T, class Lanes, class Values>
-  static void Write(T *segment, int64_t pairs, int64_t pair, Lanes lanes, Values first, Values second, bool stream) {
+  static void Write(T *segment, int64_t pairs, int64_t pair, Lanes lanes, Values first, Values second,
+                    InPieces stream = {}) {
     Store(segment + pair, first, lanes, stream);
     Store(segment + pairs + pair, second, lanes, stream);
   }
@@ -32,7 +33,8 @@ struct Neighbours {
     return LoadEvenOdd(segment + 2 * pair, lanes);
   }
   template <class T, class Lanes>
-  static void Write(T *segment, int64_t, int64_t pair, Lanes lanes, Floats first, Floats second, bool stream) {
+  static void Write(T *segment, int64_t, int64_t pair, Lanes lanes, Floats first, Floats second,
+                    InPieces stream = {}) {
     StoreEvenOdd(segment + 2 * pair, {first, second}, lanes, stream);
   }
 };
@@ -40,6 +42,10 @@ struct Neighbours {
 // A row has `width` channels. The first `table_width` rotate, as segments of `pairs` pairs; the rest pass through.
 struct RowShape {
   int64_t width, table_width, pairs;
+
+  bool operator==(RowShape other) const {
+    return width == other.width && table_width == other.table_width && pairs == other.pairs;
+  }
 };
 
 // T stores x and y, and Table stores cos and sin. XOrder is the pairing of x; YOrder is that of y and the tables.
@@ -48,7 +54,7 @@ struct Rotation {
   using T = Storage;
   using Table = TableStorage;
 
-  static void Forward(RowShape shape, T *y, const T *x, const Table *cos, const Table *sin, bool stream) {
+  static void Forward(RowShape shape, T *y, const T *x, const Table *cos, const Table *sin, InPieces stream) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const auto [a, b] = XOrder::Read(x + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
@@ -57,7 +63,7 @@ struct Rotation {
     CopyUnrotated(shape, y, x, stream);
   }
 
-  static void Backward(RowShape shape, T *dx, const T *dy, const Table *cos, const Table *sin, bool stream) {
+  static void Backward(RowShape shape, T *dx, const T *dy, const Table *cos, const Table *sin, InPieces stream) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const auto [p, q] = YOrder::Read(dy + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
@@ -73,8 +79,8 @@ struct Rotation {
       const auto [a, b] = XOrder::Read(x + segment, place...);
       float *dcos = sums + segment, *dsin = dcos + shape.table_width;
       const auto c = Halves::Read(dcos, place...), s = Halves::Read(dsin, place...);
-      Halves::Write(dcos, place..., c.first + p * a, c.second + q * b, false);
-      Halves::Write(dsin, place..., s.first - p * b, s.second + q * a, false);
+      Halves::Write(dcos, place..., c.first + p * a, c.second + q * b);
+      Halves::Write(dsin, place..., s.first - p * b, s.second + q * a);
     });
   }
 
@@ -82,8 +88,8 @@ struct Rotation {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const float *row = sums + segment;
       const auto c = Halves::Read(row, place...), s = Halves::Read(row + shape.table_width, place...);
-      YOrder::Write(dcos + segment, place..., c.first, c.second, false);
-      YOrder::Write(dsin + segment, place..., s.first, s.second, false);
+      YOrder::Write(dcos + segment, place..., c.first, c.second);
+      YOrder::Write(dsin + segment, place..., s.first, s.second);
     });
   }
 
@@ -93,14 +99,14 @@ struct Rotation {
     for (int64_t segment = 0; segment < shape.table_width; segment += 2 * shape.pairs) {
       const auto visit = [&](int64_t pair, auto lanes) { body(segment, shape.pairs, pair, lanes); };
       if constexpr (std::is_same_v<XOrder, Halves> && std::is_same_v<T, Table>) {
-        ForEachTwoVectors(shape.pairs, visit);
+        ForEachTwoVectors(0, shape.pairs, visit);
       } else {
         ForEachVector(0, shape.pairs, visit);
       }
     }
   }
 
-  static void CopyUnrotated(RowShape shape, T *to, const T *from, bool stream) {
+  static void CopyUnrotated(RowShape shape, T *to, const T *from, InPieces stream) {
     Copy(to + shape.table_width, from + shape.table_width, shape.width - shape.table_width, stream);
   }
 };

@@ -20,8 +20,10 @@ inline Pair Zip(Floats even, Floats odd) {
   return {_mm512_permutex2var_ps(even, __m512i(low), odd), _mm512_permutex2var_ps(even, __m512i(low + 8), odd)};
 }
 
-inline void Stream(void *to, Halfwords raw) { StreamInPieces(to, __m256i(raw)); }
-inline void Stream(void *to, Words raw) {
+inline void Stream(void *to, Halfwords raw) { _mm256_stream_si256(static_cast<__m256i *>(to), __m256i(raw)); }
+inline void Stream(void *to, Words raw) { _mm512_stream_si512(static_cast<__m512i *>(to), __m512i(raw)); }
+inline void StreamInPieces(void *to, Halfwords raw) { StreamInPieces(to, __m256i(raw)); }
+inline void StreamInPieces(void *to, Words raw) {
   StreamInPieces(to, _mm512_castsi512_si256(__m512i(raw)));
   StreamInPieces(static_cast<char *>(to) + 32, _mm512_extracti64x4_epi64(__m512i(raw), 1));
 }

@@ -1,6 +1,6 @@
 // The sum of several rows, optionally weighted, in one pass.
 #pragma once
-#include "cpu/simd/vector.h"
+#include "cpu/simd/memory.h"
 
 namespace ms_ops::simd {
 namespace {
@@ -11,7 +11,7 @@ template <class T, class Weights>
 [[gnu::flatten]] void SumRows(T *out, const T *const *rows, const T *const *next_rows, Weights weights,
                               int64_t row_count, int64_t length, bool stream) {
   const int64_t lead = std::min<int64_t>(2048 / sizeof(T), length);
-  ForEachTwoVectors(length, [&](int64_t at, auto lanes) {
+  ForEachOutputVector(out, length, stream, [&](int64_t at, auto lanes, bool streamed) {
     const bool near_end = at + lead >= length;
     const T *const *ahead = near_end ? next_rows : rows;
     const int64_t ahead_at = at + lead - (near_end ? length : 0);
@@ -23,9 +23,10 @@ template <class T, class Weights>
         return Load(rows[row] + at, lanes) * weights[row];
       }
     };
+    PrefetchPages(out + at + 2 * kPageBytes / sizeof(T), 2 * kLanes);
     auto sum = term(0);
     for (int64_t row = 1; row < row_count; ++row) sum = sum + term(row);
-    Store(out + at, sum, lanes, stream);
+    Store(out + at, sum, lanes, streamed);
   });
 }
 

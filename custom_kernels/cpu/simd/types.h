@@ -24,6 +24,7 @@ typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef int32_t SignedWords __attribute__((vector_size(4 * kLanes)));
 typedef uint16_t Halfwords __attribute__((vector_size(2 * kLanes)));
+typedef uint16_t HalfwordPairs __attribute__((vector_size(4 * kLanes)));
 
 struct Pair {
   Floats first, second;

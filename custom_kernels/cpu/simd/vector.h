@@ -52,14 +52,19 @@ inline RawVector<T> LoadRaw(const T *from, [[maybe_unused]] Lanes lanes) {
   return raw;
 }
 
-template <class T, class Lanes>
-inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[maybe_unused]] bool stream) {
+// `stream` is a bool for an address that is aligned to the vector, or this for one that is aligned to 16 bytes.
+enum class InPieces : bool {};
+
+template <class T, class Lanes, class Streams>
+inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[maybe_unused]] Streams stream) {
   if constexpr (!std::is_same_v<Lanes, AllLanes>) {
     WriteLanes(to, raw, lanes);
-  } else if (stream) {
-    Stream(to, raw);
-  } else {
+  } else if (stream == Streams{}) {
     std::memcpy(to, &raw, sizeof raw);
+  } else if constexpr (std::is_same_v<Streams, InPieces>) {
+    StreamInPieces(to, raw);
+  } else {
+    Stream(to, raw);
   }
 }
 
@@ -67,6 +72,14 @@ inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[ma
 inline Words RoundToBFloat16(Floats values) {
   const Words bits = Words(values);
   return values == values ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x00400000;
+}
+
+// Rounds two vectors at once, in 16-bit lanes. A NaN must show in its upper half, as one from arithmetic does.
+inline Words RoundToBFloat16Pairs(Pair values) {
+  const Words even = Words(values.first), odd = Words(values.second);
+  const auto kept = HalfwordPairs(even >> 16 | (odd & 0xFFFF0000)), lost = HalfwordPairs((even & 0xFFFF) | odd << 16);
+  const HalfwordPairs rounded = (lost | (kept & 1)) > 0x8000 ? kept + 1 : kept;
+  return Words((kept & 0x7FFF) <= 0x7F80 ? rounded : kept | 0x0040);
 }
 
 template <class T, class Lanes>
@@ -81,9 +94,8 @@ inline Floats Load(const T *from, Lanes lanes) {
   }
 }
 
-// `stream` comes from ShouldStream.
-template <class T, class Lanes>
-inline void Store(T *to, Floats values, Lanes lanes, bool stream = false) {
+template <class T, class Lanes, class Streams = bool>
+inline void Store(T *to, Floats values, Lanes lanes, Streams stream = {}) {
   if constexpr (std::is_same_v<T, Float16>) {
     StoreRaw(to, ToFloat16(values), lanes, stream);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -110,11 +122,10 @@ inline Pair LoadEvenOdd(const T *from, Lanes pairs) {
   }
 }
 
-template <class T, class Lanes>
-inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, bool stream) {
+template <class T, class Lanes, class Streams = bool>
+inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, Streams stream = {}) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    const Words both = RoundToBFloat16(values.first) >> 16 | (RoundToBFloat16(values.second) & 0xFFFF0000);
-    StoreRaw(reinterpret_cast<BFloat16Pair *>(to), both, pairs, stream);
+    StoreRaw(reinterpret_cast<BFloat16Pair *>(to), RoundToBFloat16Pairs(values), pairs, stream);
   } else {
     const Pair zipped = Zip(values.first, values.second);
     Store(to, zipped.first, LowLanes(pairs), stream);
@@ -131,8 +142,8 @@ inline Pair Load(const T *from, TwoVectors) {
   return {Load(from, AllLanes{}), Load(from + kLanes, AllLanes{})};
 }
 
-template <class T>
-inline void Store(T *to, Pair values, TwoVectors, bool stream = false) {
+template <class T, class Streams = bool>
+inline void Store(T *to, Pair values, TwoVectors, Streams stream = {}) {
   if constexpr (std::is_same_v<T, BFloat16>) return StoreEvenOdd(to, values, AllLanes{}, stream);
   Store(to, values.first, AllLanes{}, stream);
   Store(to + kLanes, values.second, AllLanes{}, stream);
@@ -145,16 +156,15 @@ template <class Body>
   if (begin < end) body(begin, static_cast<int>(end - begin));
 }
 
-// The same over [0, count), with TwoVectors as far as it goes.
+// The same, with TwoVectors as far as it goes.
 template <class Body>
-[[gnu::always_inline]] inline void ForEachTwoVectors(int64_t count, const Body &body) {
-  int64_t at = 0;
-  for (; at + 2 * kLanes <= count; at += 2 * kLanes) body(at, TwoVectors{});
-  ForEachVector(at, count, body);
+[[gnu::always_inline]] inline void ForEachTwoVectors(int64_t begin, int64_t end, const Body &body) {
+  for (; begin + 2 * kLanes <= end; begin += 2 * kLanes) body(begin, TwoVectors{});
+  ForEachVector(begin, end, body);
 }
 
-template <class T>
-inline void Copy(T *to, const T *from, int64_t count, bool stream) {
+template <class T, class Streams = bool>
+inline void Copy(T *to, const T *from, int64_t count, Streams stream = {}) {
   ForEachVector(0, count, [=](int64_t at, auto lanes) { StoreRaw(to + at, LoadRaw(from + at, lanes), lanes, stream); });
 }
 
@@ -174,23 +184,6 @@ inline float ReadElement(const Tensor &tensor, int64_t index) {
 inline void WriteElement(const Tensor &tensor, int64_t index, float value) {
   WithFloatType(tensor.dtype,
                 [&](auto type) { Store(static_cast<decltype(type) *>(tensor.data) + index, Floats{value}, 1); });
-}
-
-constexpr int64_t kCacheLineBytes = 64;
-
-// Asks for the memory of `count` elements. The address need not be valid. GCC drops calls to a
-// function that does nothing but prefetch, unless it is inlined first.
-template <class T>
-[[gnu::always_inline]] inline void Prefetch(const T *from, int64_t count) {
-  for (int64_t at = 0; at < count; at += kCacheLineBytes / sizeof(T)) __builtin_prefetch(from + at);
-}
-
-// Streaming stores bypass the cache and so save reading the output before it is overwritten. They pay once a call
-// moves more than the cache holds, and need the output written in aligned runs (of `run` elements) of whole vectors.
-template <class T>
-bool ShouldStream(const T *output, int64_t run, int64_t bytes_moved) {
-  constexpr int64_t kCacheBytes = 32 << 20;
-  return bytes_moved >= kCacheBytes && reinterpret_cast<uintptr_t>(output) % 16 == 0 && run % kLanes == 0;
 }
 
 }  // namespace
