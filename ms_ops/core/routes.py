@@ -53,7 +53,7 @@ class Aclnn:
 
 
 # From a call to a graph function `(tensors, parsed settings) -> results`. It need not be differentiable: the
-# operator's own backward is used.
+# operator's own backward is used. It must avoid view operators such as mint.narrow, which break second-order graphs.
 Build = Callable[["Call"], Callable[[Any, Any], Any]]
 
 

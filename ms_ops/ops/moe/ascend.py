@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, mint
+from mindspore import Tensor, mint, ops
 
 from ...backends.ascend.dynamic import element_count, zeros
 from ...backends.ascend.target import this_target
@@ -82,7 +82,7 @@ def _gathered(call: Call) -> Launch:
             order = mint.sort(experts, stable=True)[1].astype(ms.int32)
             sorted_indices = mint.sort(order)[1].astype(ms.int32)  # a scatter would refuse an empty tensor
         if windowed:
-            order = mint.narrow(order, 0, settings[0][0], settings[0][1] - settings[0][0])
+            order = order[settings[0][0] : settings[0][1]]
         elif settings[0] is not None:
             order = order[: experts.shape[0] if settings[0] == 0 else settings[0]]
         rows = mint.index_select(tokens, 0, mint.div(order, (indices.shape + (1,))[1], rounding_mode="floor"))
@@ -162,7 +162,7 @@ def _one_token_per_slot(call: Call) -> Launch:
     def run(tensors: Any, settings: Any) -> Any:
         rows, gradient, sorted_indices, probs = tensors
         (tokens, hidden), slots = gradient.shape, sorted_indices.shape[0]
-        repeated = mint.broadcast_to(gradient.reshape((tokens, 1, hidden)), (tokens, probs.shape[1], hidden))
+        repeated = ops.broadcast_to(gradient.reshape((tokens, 1, hidden)), (tokens, probs.shape[1], hidden))
         inputs = (rows, repeated.reshape((slots, hidden)), sorted_indices, probs.reshape((slots, 1)))
         d_rows, d_probs = unpermute_grad(inputs, _PLAIN)
         return d_rows, d_probs.reshape(probs.shape)
@@ -177,7 +177,7 @@ def _padded(call: Call) -> Launch:
         (kept, hidden), slots = tensors[0].shape, tensors[2].shape[0]
         every_row = mint.cat((tensors[0], mint.zeros((slots - kept, hidden), dtype=tensors[0].dtype)), 0)
         d_rows, d_probs = unpermute_grad((every_row,) + tensors[1:], _PLAIN)
-        return mint.narrow(d_rows, 0, 0, kept), d_probs
+        return d_rows[:kept], d_probs
 
     return run
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, mint
+from mindspore import Tensor, mint, ops
 
 from ...backends.ascend.dynamic import element_count
 from ...backends.dispatch import Launch, bind
@@ -56,7 +56,8 @@ def _swapped(tensor: Tensor, groups: tuple[int, int, int] | None) -> Tensor:
         return tensor
     rest = tensor.shape[-1] // -(groups[0] * groups[1] * groups[2])
     sizes = (rest if groups[0] < 0 else groups[0], rest if groups[1] < 0 else groups[1], rest if groups[2] < 0 else 1)
-    return mint.transpose(tensor.reshape(tensor.shape[:-1] + sizes), -3, -2).reshape(tensor.shape)
+    grouped = tensor.reshape((element_count(tensor.shape[:-1]),) + sizes)
+    return ops.transpose(grouped, (0, 2, 1, 3)).reshape(tensor.shape)
 
 
 def _reshape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -99,7 +100,7 @@ def _expanded(call: Call) -> Launch:
     def run(tensors: Any, settings: Any) -> Any:
         x, cos, sin = tensors
         rows = (element_count(x.shape[:-1]), 1, head)
-        cos, sin = mint.broadcast_to(cos, x.shape).reshape(rows), mint.broadcast_to(sin, x.shape).reshape(rows)
+        cos, sin = ops.broadcast_to(cos, x.shape).reshape(rows), ops.broadcast_to(sin, x.shape).reshape(rows)
         return operator((x.reshape(rows), cos, sin), settings).reshape(x.shape)
 
     return run
@@ -113,7 +114,7 @@ def _tables_fitted(call: Call) -> Launch:
         shape: tuple[int, ...] = ()
         for axis in range(len(unknown)):
             shape = shape + ((x if unknown[axis] else cos).shape[axis],)
-        return operator((x, mint.broadcast_to(cos, shape), mint.broadcast_to(sin, shape)), settings)
+        return operator((x, ops.broadcast_to(cos, shape), ops.broadcast_to(sin, shape)), settings)
 
     return run
 
@@ -121,10 +122,9 @@ def _tables_fitted(call: Call) -> Launch:
 def _turned(tensor: Tensor, mode: int) -> Tensor:
     """(a, b) -> (-b, a) for every pair."""
     half = tensor.shape[-1] // 2
-    axis, pairs = (-2, (2, half)) if mode == 0 else (-1, (half, 2))
-    paired = tensor.reshape(tensor.shape[:-1] + pairs)
-    first, second = mint.narrow(paired, axis, 0, 1), mint.narrow(paired, axis, 1, 1)
-    return mint.cat((mint.neg(second), first), axis).reshape(tensor.shape)
+    rows = element_count(tensor.shape[:-1])
+    paired = tensor.reshape((rows, 2, half) if mode == 0 else (rows * half, 2, 1))
+    return mint.cat((mint.neg(paired[:, 1:]), paired[:, :1]), 1).reshape(tensor.shape)
 
 
 def _summed_like(products: Tensor, table: Tensor) -> Tensor:
