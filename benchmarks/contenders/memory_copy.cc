@@ -37,19 +37,37 @@ void InPieces(char *target, const char *source, size_t bytes, size_t threads, si
 }
 
 #if defined(__x86_64__)
-void Stream(char *target, const char *source, size_t bytes) {
-  size_t at = 0;
+inline void StreamLine(char *target, const char *source) {
 #if defined(__AVX512F__)
-  for (; at + kLine <= bytes; at += kLine) {
-    _mm512_stream_si512(reinterpret_cast<__m512i *>(target + at), _mm512_loadu_si512(source + at));
-  }
-#endif
-  for (; at + sizeof(__m128i) <= bytes; at += sizeof(__m128i)) {
+  _mm512_stream_si512(reinterpret_cast<__m512i *>(target), _mm512_loadu_si512(source));
+#else
+  for (size_t at = 0; at < kLine; at += sizeof(__m128i)) {
     _mm_stream_si128(reinterpret_cast<__m128i *>(target + at),
                      _mm_loadu_si128(reinterpret_cast<const __m128i *>(source + at)));
   }
+#endif
+}
+
+void Stream(char *target, const char *source, size_t bytes) {
+  size_t at = 0;
+  for (; at + kLine <= bytes; at += kLine) StreamLine(target + at, source + at);
   _mm_sfence();
   std::memcpy(target + at, source + at, bytes - at);
+}
+
+// In small pages the hardware stops fetching at the end of each one, and has yet to translate the next.
+void StreamPrefetching(char *target, const char *source, size_t bytes) {
+  constexpr size_t kPage = 4096;
+  size_t at = 0;
+  for (; at + kLine <= bytes; at += kLine) {
+    if (at % kPage == 0) {
+      __builtin_prefetch(source + at + 4 * kPage);
+      __builtin_prefetch(target + at + 4 * kPage);
+    }
+    __builtin_prefetch(source + at + kPage);
+    StreamLine(target + at, source + at);
+  }
+  Stream(target + at, source + at, bytes - at);
 }
 
 void RepMovsb(char *target, const char *source, size_t bytes) {
@@ -70,5 +88,6 @@ void RepMovsb(char *target, const char *source, size_t bytes) {
 COPY_OPERATOR(copy_memmove, 1, std::memmove)  // One piece each, so that libc sees the size at which it would stream.
 #if defined(__x86_64__)
 COPY_OPERATOR(copy_stream, 16, Stream)
+COPY_OPERATOR(copy_prefetch, 16, StreamPrefetching)
 COPY_OPERATOR(copy_movsb, 16, RepMovsb)
 #endif

@@ -24,7 +24,7 @@ from .compiled import compile_entry
 from .entry import Entry
 
 IS_X86 = platform.machine() == "x86_64"
-METHODS = ("memmove", "stream", "movsb") if IS_X86 else ("memmove",)
+METHODS = ("memmove", "stream", "prefetch", "movsb") if IS_X86 else ("memmove",)
 PAGE = 4096
 RESERVED_BYTES = 1 << 30
 
