@@ -89,8 +89,11 @@ def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[T
 def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> Entry:
     compiled = _Compiled(function)
 
-    def run() -> object:
+    def run() -> tuple[Tensor, ...]:
         outputs = compiled(*tensors)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        # A call with several outputs returns early. Asking for a shape sleeps until it ends; synchronize() would spin.
+        _ = outputs[0].shape
         ms.runtime.synchronize()
         return outputs
 
@@ -99,6 +102,4 @@ def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> E
     ms.runtime.synchronize()
     logging.disable(logging.NOTSET)
 
-    outputs = run()
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    return Entry(name, run, [sample(output.asnumpy()) for output in outputs])
+    return Entry(name, run, [sample(output.asnumpy()) for output in run()])
