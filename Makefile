@@ -22,7 +22,7 @@ train: install
 	$(BIN)/python examples/train_moe.py $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -4,16 +4,23 @@ import gc
 
 import pytest
 
+from tests_st.ascend_sim.calls import simulated
+
 pytest.register_assert_rewrite("tests_st.harness")
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("CPU", "Ascend"), default="CPU", help="where the operators run")
+    parser.addoption("--card", action="store_true", help="also run the generic suites on a real Ascend card")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: tests a promise that only the CPU kernels make")
     config.addinivalue_line("markers", "slow: works on very large tensors")
+
+
+def pytest_ignore_collect(collection_path):
+    return True if collection_path.name == "ascend" and not simulated() else None
 
 
 def pytest_runtest_setup(item):

@@ -1,0 +1,117 @@
+"""What routes need when sizes are known only while the graph runs.
+
+The sizes are worked out on the host: `Tensor.size` would launch a kernel, and `min` and `max` would leave the graph.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mindspore import mint, ops
+
+from ...core.call import Call
+from .. import carried
+from ..inference import Signature
+from ..outputs import padded
+from ..private_api import dtype_of
+from ..tuples import as_tuple, bare_if_single, pairwise
+
+Launch = Callable[[Any, Any], Any]
+
+
+def element_count(shape: Sequence[int]) -> int:
+    count = 1
+    for size in shape:
+        count = count * size
+    return count
+
+
+def _ask(call: Call, *question: Any) -> Callable[[Any, Any], Any]:
+    return carried.run_time_check(Signature.of(call, carried.carried_names(call, True)), *question)
+
+
+def _shapes_from_host(call: Call, question: str, ranks: Sequence[int]) -> Launch:
+    ends = tuple(itertools.accumulate(ranks))
+    spans, check = tuple(zip((0, *ends), ends, strict=False)), _ask(call, question, ends[-1])
+
+    def shapes(tensors: Any, settings: Any) -> Any:
+        sizes, results = check(tensors, settings)[1], ()  # type: tuple[Any, Any]
+        for span in spans:
+            results = results + (sizes[span[0] : span[1]],)
+        return results
+
+    return shapes
+
+
+def checked_first(call: Call, run: Launch) -> Launch:
+    """A detour may reshape, which would hide sizes that do not fit. So those that are not known yet are checked."""
+    if call.is_static():
+        return run
+    check = _ask(call)
+
+    def checked(tensors: Any, settings: Any) -> Any:
+        return run((ops.depend(tensors[0], check(tensors, settings)[1]),) + tensors[1:], settings)
+
+    return checked
+
+
+def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
+    checked = checked_first(call, when_empty)
+    unknown = tuple(
+        (index, axis)
+        for index, spec in enumerate(call.arguments)
+        for axis, size in enumerate(spec and spec.shape or ())
+        if size is None
+    )
+
+    def guarded(tensors: Any, settings: Any) -> Any:
+        zero_sizes = 0
+        for place in unknown:
+            zero_sizes = zero_sizes + 1 // (1 + tensors[place[0]].shape[place[1]])  # 1 for a size of 0, and else 0
+        if zero_sizes > 0:
+            return checked(tensors, settings)
+        return launch(tensors, settings)
+
+    return guarded
+
+
+def _zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    return mint.zeros(shape, dtype=dtype)
+
+
+def zeros(call: Call) -> Launch:
+    """Every output as zeros: a sum over nothing."""
+    known = tuple(call.shape(name) for name in call.outputs)
+    dtypes = tuple(dtype_of(spec.dtype) for spec in call.outputs.values())
+    is_known = not any(None in shape for shape in known)
+    ask: Any = None if is_known else _shapes_from_host(call, "outputs", [len(shape) for shape in known])
+
+    def run(tensors: Any, settings: Any) -> Any:
+        return bare_if_single(pairwise(_zeros, known if is_known else ask(tensors, settings), dtypes))
+
+    return padded(call, run)
+
+
+def _shaped_like(result: Any, model: Any) -> Any:
+    return result if model is None else ops.reshape(result, model.shape)
+
+
+def at_full_rank(call: Call, run: Launch) -> Launch:
+    """Gives tensors of unknown rank their highest one. MindSpore misreads shapes of unknown length, even silently."""
+    inputs = call.operator.inputs_for(len(call.arguments))
+    ranks = [each.ranks[-1] for each in inputs if each.name in call.inputs]
+    shapes, count = _shapes_from_host(call, "inputs", ranks), len(ranks)
+    of_any_rank = {each.name: index for index, each in enumerate(inputs) if len(each.ranks) > 1}
+    models = tuple(of_any_rank.get(each.like, -1) for each in call.operator.outputs)
+
+    def launch(tensors: Any, settings: Any) -> Any:
+        given = tuple(tensors)
+        results = as_tuple(run(pairwise(ops.reshape, given[:count], shapes(given, settings)) + given[count:], settings))
+        like: tuple[Any, ...] = ()
+        for index in models:
+            like = like + (None if index < 0 else given[index],)
+        return bare_if_single(pairwise(_shaped_like, results, like))
+
+    return launch

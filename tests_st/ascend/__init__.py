@@ -1,0 +1,1 @@
+"""Tests that run inside the simulator. `test_on_simulator.py` starts them."""

@@ -1,0 +1,60 @@
+"""MindSpore's own bindings of the same aclnn functions are an independent check of our argument passing."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import ops
+from mindspore.ops.auto_generate import gen_ops_prim
+
+import ms_ops
+from tests_st.ascend_sim.calls import recording
+
+native_rope = gen_ops_prim.RotaryPositionEmbedding()
+EXPERTS = ms.Tensor([[1, 2], [3, 1], [2, 3]], ms.int32)
+SORTED = ms.Tensor([0, 2, 4, 1, 3, 5], ms.int32)
+PROBS = ms.Tensor(np.ones((3, 2), np.float32))  # the native operator would cast any other dtype
+
+# The arguments of ours and of the native operator: shapes for fresh tensors, and everything else as it is.
+ROPE = [[2, 5, 3, 16], [1, 5, 1, 16], [1, 5, 1, 16]]
+PAIRS = {
+    "rope half": (ms_ops.rotary_position_embedding, native_rope, [*ROPE, 0]),
+    "rope interleave": (ms_ops.rotary_position_embedding, native_rope, [*ROPE, 1]),
+    "permute": (ms_ops.moe_token_permute, ops.moe_token_permute, [[3, 8], EXPERTS]),
+    "permute with drops": (ms_ops.moe_token_permute, ops.moe_token_permute, [[3, 8], EXPERTS, 4]),
+    "unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED, PROBS]),
+    "unpermute without probs": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED]),
+}
+
+
+def last_launch(function, arguments, compiled):
+    """The second call, on other buffers, goes through a cached executor."""
+
+    def called(*inputs):
+        return function(*inputs)
+
+    run, kept = ms.jit(called) if compiled else called, []
+    for _ in range(2):
+        inputs = [ms.Tensor(np.ones(each), ms.bfloat16) if isinstance(each, list) else each for each in arguments]
+        with recording() as launches:
+            kept.append((inputs, run(*inputs)))
+    (launch,) = launches
+    assert launch.cached and launch.indices
+    # For no restore_shape the native operator passes an empty array, and we pass null. CANN reads neither.
+    return (
+        launch.function,
+        {name: None if value == [] else value for name, value in launch.arguments.items()},
+        launch.indices,
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", PAIRS)
+def test_same_arguments_and_tensor_indices(name, compiled):
+    ours, native, arguments = PAIRS[name]
+    assert last_launch(ours, arguments, compiled) == last_launch(native, arguments, compiled)
+
+
+def test_control_another_mode_differs():
+    assert last_launch(ms_ops.rotary_position_embedding, [*ROPE, 0], False) != last_launch(
+        native_rope, [*ROPE, 1], False
+    )

@@ -1,0 +1,75 @@
+"""The Ascend back end. Each test here starts the simulator; most run other tests inside it."""
+
+import json
+import re
+
+import pytest
+
+from ms_ops.backends.ascend.routing import EMPTY
+from ms_ops.core.declaration import OPERATORS as DECLARED
+from tests_st.ascend.detours import CASES, TESTED_ELSEWHERE
+from tests_st.harness.launching import assert_succeeded, python, simulate
+
+PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-n0", "-q", "--device", "Ascend", "-m", "not cpu_only"]
+# jit and GRAPH_MODE compile the same graph, so each chip takes one of them.
+GRAPHS = {"910B": "not graph", "950": "not jit"}
+# The other generic suites end before a device is reached.
+SUITES = {
+    "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples"],
+    "gradients": ["gradients"],
+    "dynamic shapes": ["dynamic_shapes"],
+}
+
+
+def assert_all_passed(run):
+    assert_succeeded(run)
+    summary = run.stdout.splitlines()[-1]
+    assert re.search(r"\d+ passed", summary), summary
+    if "skipped" in summary:
+        pytest.skip(" ".join(line for line in run.stdout.splitlines() if line.startswith("SKIPPED")))
+
+
+@pytest.mark.parametrize("group", SUITES)
+@pytest.mark.parametrize("soc", GRAPHS)
+def test_generic_suites(soc, group):
+    files = [f"tests_st/generic/test_{name}.py" for name in SUITES[group]]
+    assert_all_passed(simulate("--soc", soc, *PYTEST, "-k", GRAPHS[soc], *files, timeout=900))
+
+
+def test_generic_suites_on_a_card(request):
+    if not request.config.getoption("--card"):
+        pytest.skip("needs an Ascend card: pass --card on a machine that has one")
+    assert_all_passed(python(*PYTEST, "tests_st/generic", timeout=7200))
+
+
+@pytest.mark.parametrize("soc", GRAPHS)
+def test_routes_and_arguments(soc):
+    assert_all_passed(simulate("--soc", soc, *PYTEST, "tests_st/ascend"))
+
+
+@pytest.mark.parametrize("soc", GRAPHS)
+def test_each_detour_is_needed(soc):
+    run = simulate("--soc", soc, "-m", "tests_st.ascend.detours", soc)
+    assert_succeeded(run)
+    passes = json.loads(run.stdout.splitlines()[-1])
+    assert [name for name, passed in passes.items() if passed] == ["control: nothing taken out"]
+
+
+def test_each_detour_has_a_case():
+    declared = {detour.name for operator in DECLARED.values() for detour in (EMPTY, *operator.ascend.detours)}
+    assert declared == {case.detour for case in CASES} | TESTED_ELSEWHERE
+
+
+@pytest.mark.parametrize(("options", "is_steady"), [([], True), (["--without-the-detour"], False)])
+def test_memory_is_steady_while_row_range_changes(options, is_steady):
+    run = simulate("-m", "tests_st.ascend.memory", *options)
+    assert_succeeded(run)
+    assert (int(run.stdout.splitlines()[-1]) < 1000) == is_steady, run.stdout
+
+
+def test_check_passes_on_a3_with_a_cann_that_has_no_add_n(tmp_path):
+    run = simulate("--soc", "910_93", "--cann", "9.0.0", "-m", "ms_ops", "check", "--device", "Ascend", cwd=tmp_path)
+    assert_succeeded(run)
+    for line in (r"chip: +910_93", r"CANN: +9.0.0", r"aclnnMoeTokenPermute signature +ok", "detour 'MindSpore's AddN'"):
+        assert re.search(line, run.stdout), run.stdout
+    assert not list(tmp_path.iterdir())
