@@ -12,7 +12,6 @@ from tests_st.ascend_sim.calls import recording
 native_rope = gen_ops_prim.RotaryPositionEmbedding()
 EXPERTS = ms.Tensor([[1, 2], [3, 1], [2, 3]], ms.int32)
 SORTED = ms.Tensor([0, 2, 4, 1, 3, 5], ms.int32)
-PROBS = ms.Tensor(np.ones((3, 2), np.float32))  # the native operator would cast any other dtype
 
 # The arguments of ours and of the native operator: shapes for fresh tensors, and everything else as it is.
 ROPE = [[2, 5, 3, 16], [1, 5, 1, 16], [1, 5, 1, 16]]
@@ -21,7 +20,7 @@ PAIRS = {
     "rope interleave": (ms_ops.rotary_position_embedding, native_rope, [*ROPE, 1]),
     "permute": (ms_ops.moe_token_permute, ops.moe_token_permute, [[3, 8], EXPERTS]),
     "permute with drops": (ms_ops.moe_token_permute, ops.moe_token_permute, [[3, 8], EXPERTS, 4]),
-    "unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED, PROBS]),
+    "unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED, [3, 2]]),
     "unpermute without probs": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED]),
 }
 
@@ -34,17 +33,14 @@ def last_launch(function, arguments, compiled):
 
     run, kept = ms.jit(called) if compiled else called, []
     for _ in range(2):
-        inputs = [ms.Tensor(np.ones(each), ms.bfloat16) if isinstance(each, list) else each for each in arguments]
+        inputs = [ms.Tensor(np.ones(each), ms.float32) if isinstance(each, list) else each for each in arguments]
         with recording() as launches:
             kept.append((inputs, run(*inputs)))
-    (launch,) = launches
+    (launch,) = [each for each in launches if each.function != "aclnnCast"]  # the native unpermute widens its probs
     assert launch.cached and launch.indices
-    # For no restore_shape the native operator passes an empty array, and we pass null. CANN reads neither.
-    return (
-        launch.function,
-        {name: None if value == [] else value for name, value in launch.arguments.items()},
-        launch.indices,
-    )
+    # CANN ignores restoreShapeOptional. We pass null, and the native operator passes [1].
+    arguments = {name: value for name, value in launch.arguments.items() if name != "restoreShapeOptional"}
+    return launch.function, arguments, launch.indices
 
 
 @pytest.mark.parametrize("compiled", [False, True])
