@@ -1,9 +1,10 @@
 """Fused, checked and shardable operators for training large models with MindSpore.
 
-The public API is what this module and `ms_ops.nn` export. The other modules are internal and may change.
+The public API is what this module, `ms_ops.nn` and `ms_ops.parallel` export. All else is internal.
 """
 
 from . import nn as nn
+from . import parallel as parallel
 from .ops.add_n import add_n as add_n
 from .ops.moe.functions import moe_token_permute as moe_token_permute
 from .ops.moe.functions import moe_token_permute_grad as moe_token_permute_grad

@@ -12,7 +12,7 @@ from mindspore import Tensor, ops
 from ..core.call import Call
 from ..core.declaration import OPERATORS
 from . import carried, native
-from .bprops import with_arity, with_zeros
+from .bprops import as_bprop
 from .inference import Signature
 from .outputs import padded
 from .private_api import DeclaredCustom, tensor_to_tuple
@@ -94,6 +94,6 @@ def _bprop(signature: Signature, compiled: bool) -> Callable[..., Any]:
         return backward(inputs[:count], unpack(read(inputs[count])), out, dout) + (None, None)
 
     if operator.variadic:
-        return with_arity(1, variadic)
+        return as_bprop(1, variadic, False)
     arity, gradients = (count + 2, with_carried) if signature.carried else (count, plain)
-    return with_arity(arity, with_zeros(gradients) if compiled else gradients)
+    return as_bprop(arity, gradients, compiled)

@@ -28,7 +28,7 @@ native.load("cpu")
 def bind(operator: Operator, direct: bool = False) -> Launch:
     """The function that runs `operator` on this rank's tensors, eagerly or in a graph. `direct` takes no detour."""
     eager, compiled = (functools.partial(plan, operator, direct) for plan in (plan_eager, plan_compiled))
-    return launcher(Planner(f"plan_{operator.name}{'_direct' * direct}", eager, compiled))
+    return launcher(Planner(f"plan_{operator.name}", eager, compiled))
 
 
 def launcher(planner: Planner) -> Launch:
@@ -44,10 +44,14 @@ def plan_eager(operator: Operator, direct: bool, tensors: Any, settings: Any) ->
 
 
 def plan_compiled(operator: Operator, direct: bool, arguments: Arguments, settings: Sequence[Any]) -> Launch:
+    return _compiled_plan(operator, direct, arguments, checked_settings(operator, arguments, settings), device_target())
+
+
+def checked_settings(operator: Operator, arguments: Arguments, settings: Sequence[Any]) -> tuple[Any, ...]:
     parsed = parse_settings(operator, settings)
     if isinstance(arguments, NotATensor):
         _refuse_container(operator, arguments.type_name)
-    return _compiled_plan(operator, direct, arguments, parsed, device_target())
+    return parsed
 
 
 def eager_call(operator: Operator, tensors: Any, settings: Any) -> Call:
@@ -66,19 +70,23 @@ def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: A
     call = resolve(operator, arguments, settings)
     if device == "Ascend" and any(each and each.shape is None for each in arguments):
         return at_full_rank(call, bind(operator))
-    if any(spec.shape == () for spec in call.outputs.values()):
-        return _as_vectors(bind(operator))
+    if gives_rank_zero(call):
+        return as_vectors(bind(operator), len(settings))
     return _plan(call, True, direct, device)
 
 
-def _as_vectors(run: Launch) -> Launch:
+def gives_rank_zero(call: Call) -> bool:
+    return any(spec.shape == () for spec in call.outputs.values())
+
+
+def as_vectors(run: Launch, setting_count: int) -> Launch:
     """Where C++ gives the dtype, a graph takes an output of rank 0 for a Python number."""
 
     def launch(tensors: Any, settings: Any) -> Any:
         dtype = tensors[0].dtype
         wide = float32 if dtype == bfloat16 else dtype  # no CPU graph can reshape bfloat16
         vectors = tuple([ops.expand_dims(each.astype(wide), 0) for each in tensors])
-        return ops.squeeze(run(vectors, settings), 0).astype(dtype)
+        return ops.squeeze(run(vectors, settings[:setting_count]), 0).astype(dtype)
 
     return launch
 

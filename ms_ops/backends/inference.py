@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..core.call import Call, Shape, TensorSpec, resolve, shape_of
 from ..core.declaration import OPERATORS
+from ..core.frozen import frozen
 from ..core.settings import UNKNOWN, parse_setting
 
 UNKNOWN_SIZE, UNKNOWN_RANK = -1, -2  # as MindSpore writes them
@@ -73,9 +74,6 @@ class Signature(NamedTuple):
     @staticmethod
     @functools.lru_cache(1024)
     def loads(text: str | bytes) -> Signature:
-        def frozen(value: Any) -> Any:
-            return tuple(map(frozen, value)) if isinstance(value, list) else value
-
         return Signature(*frozen(json.loads(text)))
 
     @staticmethod

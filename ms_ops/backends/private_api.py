@@ -20,6 +20,7 @@ if ms.__version__.split(".")[:2] != SUPPORTED_VERSION.split("."):
 from mindspore import ops  # noqa: E402
 from mindspore._c_expression import MSContext, ms_ctx_param, typing  # noqa: E402
 from mindspore.common._grad_function import _Function  # noqa: E402
+from mindspore.graph.api import _cell_graph_executor  # noqa: E402
 from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
 from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
 from mindspore.ops.primitive import _run_op  # noqa: E402
@@ -33,7 +34,7 @@ zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
 EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
 
 _context = MSContext.get_instance()
-_TensorType = ms.dtype.TensorType
+tensor_type = ms.dtype.TensorType
 
 
 def device_target() -> str:
@@ -41,15 +42,22 @@ def device_target() -> str:
     return _context.get_param(ms_ctx_param.device_target)
 
 
+def tensors_are_already_local() -> bool:
+    """Whether the graph being compiled is past auto-parallel. The bodies of Morphs and bprops are compiled then."""
+    return any(name.endswith(".parallel") for name in _cell_graph_executor._graph_executor.get_running_passes())
+
+
 def soc_version() -> str:
     return _context.get_ascend_soc_version()
 
 
 class _CompileTimePrimitive(ops.PrimitiveWithInfer):
-    """A graph evaluates this while it compiles. MindSpore takes two of one name for the same one."""
+    """A graph evaluates this while it compiles. MindSpore would take two of one name for the same one."""
+
+    _numbers = itertools.count()
 
     def __init__(self, name: str) -> None:
-        super().__init__(name)
+        super().__init__(f"{name}_{next(self._numbers)}")
         self.set_const_prim(True)
         self.add_prim_attr("constexpr_prim", True)
         self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
@@ -58,10 +66,8 @@ class _CompileTimePrimitive(ops.PrimitiveWithInfer):
 class Deferred(_CompileTimePrimitive):
     """`deferred()` in a graph is `value`, which the parser does not see."""
 
-    _numbers = itertools.count()
-
     def __init__(self, value: Any) -> None:
-        super().__init__(f"deferred_{next(self._numbers)}")
+        super().__init__("deferred")
         self._value = value
 
     def __infer__(self, *arguments: Any) -> dict[str, Any]:
@@ -87,7 +93,7 @@ def dtype_of(name: str) -> Any:
 
 
 def _argument(dtype: Any, shape: Any) -> Argument:
-    if isinstance(dtype, _TensorType):
+    if isinstance(dtype, tensor_type):
         return TensorSpec(dtype_name(dtype.element_type()), from_mindspore(shape))
     if isinstance(dtype, (tuple, list)):
         return NotATensor(type(dtype).__name__)
@@ -98,7 +104,7 @@ def _setting(dtype: Any, value: Any) -> Any:
     if isinstance(dtype, (tuple, list)) and value is not None:
         items = [_setting(*pair) for pair in zip(dtype, value, strict=False)]
         return UNKNOWN if any(item is UNKNOWN for item in items) else tuple(items)
-    if isinstance(dtype, _TensorType):
+    if isinstance(dtype, tensor_type):
         return NotATensor("a Tensor")
     if value is not None or dtype is None:
         return value
@@ -121,7 +127,7 @@ class Planner(_CompileTimePrimitive):
         return self._eager(tensors, settings)
 
     def __infer__(self, tensors: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-        arguments: Any = NotATensor("Tensor" if isinstance(tensors["dtype"], _TensorType) else str(tensors["dtype"]))
+        arguments: Any = NotATensor("Tensor" if isinstance(tensors["dtype"], tensor_type) else str(tensors["dtype"]))
         if isinstance(tensors["dtype"], (tuple, list)):
             arguments = tuple(_argument(*pair) for pair in zip(tensors["dtype"], tensors["shape"], strict=True))
         values = settings["value"] or [None] * len(settings["dtype"])
@@ -209,14 +215,14 @@ class AclnnCustom(DeclaredCustom):
 def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
     if isinstance(arguments[0]["dtype"], (tuple, list)):
         return tuple(map(tuple, arguments[0]["shape"]))
-    return tuple([tuple(each["shape"]) for each in arguments if isinstance(each["dtype"], _TensorType)])
+    return tuple([tuple(each["shape"]) for each in arguments if isinstance(each["dtype"], tensor_type)])
 
 
 @functools.lru_cache(4096)  # every eager call asks
 def _inferred(signature: Signature, input_shapes: tuple[tuple[int, ...], ...]) -> dict[str, Any]:
     outputs = signature.infer(list(map(from_mindspore, input_shapes)))
     shapes = tuple(to_mindspore(spec.shape) for spec in outputs)
-    dtypes = tuple(_TensorType(dtype_of(spec.dtype)) for spec in outputs)
+    dtypes = tuple(tensor_type(dtype_of(spec.dtype)) for spec in outputs)
     if len(outputs) > 1:
         return {"shape": shapes, "dtype": dtypes, "value": None}
     return {"shape": shapes[0], "dtype": dtypes[0], "value": None}

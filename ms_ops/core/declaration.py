@@ -55,11 +55,18 @@ class Setting:
 
 @dataclass(frozen=True)
 class Rule:
-    """The dimension names of every tensor, as in einsum. A name that is neither whole nor summed is free."""
+    """The dimension names of every tensor, as in einsum. A name that is neither whole nor summed is free.
+
+    Splitting `windowed` runs the operator's `on_window`. The whole names in `per_rank` may be split together by a Cell
+    that asks for one independent call per rank. `like` maps a name to another that it may turn out to be.
+    """
 
     dims: Mapping[str, tuple[Dim, ...]]
     whole: tuple[str, ...] = ()
     summed: tuple[str, ...] = ()
+    windowed: str = ""
+    per_rank: tuple[str, ...] = ()
+    like: Mapping[str, str] = field(default_factory=dict)
     note: str = ""  # closes the message about a shape that does not fit
 
 
@@ -84,6 +91,7 @@ class Operator:
     `rule` sees a call whose ranks are known. `check` sees it with the inputs' sizes bound; it refuses what the names
     cannot express and derives the other sizes. `backward(tensors, settings, outputs, gradients)` returns one gradient
     or None per input, and has to compile in graph mode. A `variadic` operator takes any number of its one input.
+    `on_window(tensors, settings, (start, end))` does the work of one window of the rule's windowed dimension.
     """
 
     name: str
@@ -95,7 +103,9 @@ class Operator:
     backward: Callable[..., tuple[Any, ...]]
     settings: tuple[Setting, ...] = ()
     check: Callable[[Call], None] | None = None
+    on_window: Callable[..., Any] | None = None
     variadic: bool = False
+    linear: bool = False  # in all inputs together, so that it may be given partial sums
     public_name: str = ""  # for messages, where several operators serve one function
 
     def __post_init__(self) -> None:

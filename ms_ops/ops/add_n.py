@@ -12,7 +12,8 @@ from ..backends.dispatch import bind
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule
 from ..core.routes import Aclnn, Detour, Routes, Target
-from .cell import OperatorCell
+from ..parallel.graph import distributed
+from ..parallel.sharded_cell import ShardedCell
 
 
 def _rule(call: Call) -> Rule:
@@ -52,13 +53,14 @@ ADD_N = Operator(
     "add_n",
     inputs=(Input("tensors", (*FLOATS, "int32", "int64"), range(9)),),
     variadic=True,
+    linear=True,
     outputs=(Output("sum", like="tensors[0]"),),
     rule=_rule,
     kernel=Kernel("add_n"),
     ascend=_ROUTES,
     backward=_backward,
 )
-local_add_n = bind(ADD_N)
+local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
 
 
 def add_n(tensors: Sequence[Tensor]) -> Tensor:
@@ -81,10 +83,10 @@ def add_n(tensors: Sequence[Tensor]) -> Tensor:
         >>> ms_ops.add_n([ms.Tensor([2048], ms.float16), one, one, one, one]).asnumpy().tolist()
         [2052.0]
     """
-    return local_add_n(tensors, ())
+    return _add_n(tensors, ())
 
 
-class AddN(OperatorCell):
+class AddN(ShardedCell):
     """`add_n` as a Cell, called with a tuple or list of tensors.
 
     Examples:
@@ -97,4 +99,4 @@ class AddN(OperatorCell):
         super().__init__(ADD_N)
 
     def construct(self, tensors: Sequence[Tensor]) -> Tensor:
-        return local_add_n(tensors, ())
+        return _add_n(tensors, self._arguments)

@@ -10,7 +10,7 @@ from ...core.call import Call
 from ...core.declaration import OPERATORS
 from ...core.routes import C_TYPES, Aclnn
 from .. import native
-from ..bprops import with_arity, with_zeros
+from ..bprops import as_bprop
 from ..carried import carried_names
 from ..inference import Signature
 from ..private_api import AclnnCustom
@@ -92,7 +92,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
         aclnn.function,
         [*([C_TYPES["tensors"]] if variadic else tensor_types), C_TYPES["text"], *[C_TYPES["out"]] * len(dtypes)],
         signature,
-        with_arity(arity, with_zeros(gradients) if compiled else gradients),
+        as_bprop(arity, gradients, compiled),
         dtypes,
         compiled,
     )

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from mindspore import Tensor
 
-from ..cell import OperatorCell
-from . import operators
+from ...parallel.graph import distributed
+from ...parallel.sharded_cell import ShardedCell
+from .operators import PERMUTE, UNPERMUTE
+
+_permute, _unpermute = distributed(PERMUTE), distributed(UNPERMUTE)
 
 
-class MoeTokenPermute(OperatorCell):
+class MoeTokenPermute(ShardedCell):
     """`moe_token_permute` as a Cell, called with `(tokens, indices)`.
+
+    With `per_rank=True` the tokens may be split, and each rank sorts its own, as a data-parallel layer does. The rows
+    and `sorted_indices` are then the ranks' results end to end, and `num_out_tokens` counts on each rank.
 
     Examples:
         >>> import mindspore as ms, ms_ops
@@ -18,15 +24,17 @@ class MoeTokenPermute(OperatorCell):
         [[2.0], [1.0]]
     """
 
-    def __init__(self, num_out_tokens: int | None = None, padded_mode: bool = False) -> None:
-        super().__init__(operators.PERMUTE, num_out_tokens, padded_mode)
+    def __init__(self, num_out_tokens: int | None = None, padded_mode: bool = False, *, per_rank: bool = False) -> None:
+        super().__init__(PERMUTE, num_out_tokens, padded_mode, per_rank=per_rank)
 
     def construct(self, tokens: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        return operators.permute((tokens, indices), self._settings)
+        return _permute((tokens, indices), self._arguments)
 
 
-class MoeTokenUnpermute(OperatorCell):
+class MoeTokenUnpermute(ShardedCell):
     """`moe_token_unpermute` as a Cell, called with `(permuted_tokens, sorted_indices, probs=None)`.
+
+    `per_rank=True` undoes a `MoeTokenPermute` that has it too.
 
     Examples:
         >>> import mindspore as ms, ms_ops
@@ -35,8 +43,8 @@ class MoeTokenUnpermute(OperatorCell):
         [[1.0], [2.0]]
     """
 
-    def __init__(self, padded_mode: bool = False, restore_shape: None = None) -> None:
-        super().__init__(operators.UNPERMUTE, padded_mode, restore_shape)
+    def __init__(self, padded_mode: bool = False, restore_shape: None = None, *, per_rank: bool = False) -> None:
+        super().__init__(UNPERMUTE, padded_mode, restore_shape, per_rank=per_rank)
 
     def construct(self, permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None = None) -> Tensor:
-        return operators.unpermute((permuted_tokens, sorted_indices, probs), self._settings)
+        return _unpermute((permuted_tokens, sorted_indices, probs), self._arguments)

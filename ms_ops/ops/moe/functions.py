@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 from mindspore import Tensor
 
+from ...parallel.graph import distributed
 from . import operators
+
+_permute = distributed(operators.PERMUTE)
+_permute_grad = distributed(operators.PERMUTE_GRAD)
+_unpermute = distributed(operators.UNPERMUTE)
+_unpermute_grad = distributed(operators.UNPERMUTE_GRAD)
+_permute_with_ep = distributed(operators.PERMUTE_WITH_EP)
+_permute_with_ep_grad = distributed(operators.PERMUTE_WITH_EP_GRAD)
+_unpermute_with_ep = distributed(operators.UNPERMUTE_WITH_EP)
+_unpermute_with_ep_grad = distributed(operators.UNPERMUTE_WITH_EP_GRAD)
 
 
 def moe_token_permute(
@@ -36,7 +46,7 @@ def moe_token_permute(
         >>> permuted.asnumpy().ravel().tolist(), sorted_indices.asnumpy().tolist()
         ([1.0, 2.0, 1.0, 3.0, 2.0, 3.0], [0, 2, 4, 1, 3, 5])
     """
-    return operators.permute((tokens, indices), (num_out_tokens, padded_mode))
+    return _permute((tokens, indices), (num_out_tokens, padded_mode))
 
 
 def moe_token_permute_grad(
@@ -64,7 +74,7 @@ def moe_token_permute_grad(
         >>> ms_ops.moe_token_permute_grad(rows, sorted_indices, 2).asnumpy().tolist()
         [[5.0], [10.0]]
     """
-    return operators.permute_grad((permuted_grad, sorted_indices), (num_topk, padded_mode))
+    return _permute_grad((permuted_grad, sorted_indices), (num_topk, padded_mode))
 
 
 def moe_token_unpermute(
@@ -98,7 +108,7 @@ def moe_token_unpermute(
         >>> ms_ops.moe_token_unpermute(rows, sorted_indices, probs).asnumpy().tolist()
         [[2.5], [3.5]]
     """
-    return operators.unpermute((permuted_tokens, sorted_indices, probs), (padded_mode, restore_shape))
+    return _unpermute((permuted_tokens, sorted_indices, probs), (padded_mode, restore_shape))
 
 
 def moe_token_unpermute_grad(
@@ -135,7 +145,7 @@ def moe_token_unpermute_grad(
         ([[1.5], [0.5]], [[10.0, 6.0]])
     """
     tensors = (permuted_tokens, unpermuted_grad, sorted_indices, probs)
-    return operators.unpermute_grad(tensors, (padded_mode, restore_shape))
+    return _unpermute_grad(tensors, (padded_mode, restore_shape))
 
 
 def moe_token_permute_with_ep(
@@ -165,7 +175,7 @@ def moe_token_permute_with_ep(
         >>> ms_ops.moe_token_permute_with_ep(tokens, experts, row_range=(2, 4))[0].asnumpy().tolist()
         [[1.0], [3.0]]
     """
-    return operators.permute_with_ep((tokens, indices, probs), (row_range, padded_mode))
+    return _permute_with_ep((tokens, indices, probs), (row_range, padded_mode))
 
 
 def moe_token_permute_with_ep_grad(
@@ -202,7 +212,7 @@ def moe_token_permute_with_ep_grad(
         [[4.0], [8.0]]
     """
     tensors = (permuted_grad, sorted_indices, permuted_probs_grad)
-    return operators.permute_with_ep_grad(tensors, (num_topk, row_range, padded_mode))
+    return _permute_with_ep_grad(tensors, (num_topk, row_range, padded_mode))
 
 
 def moe_token_unpermute_with_ep(
@@ -238,7 +248,7 @@ def moe_token_unpermute_with_ep(
         >>> ms_ops.moe_token_unpermute_with_ep(rows, sorted_indices, num_topk=2, row_range=(2, 3)).asnumpy().tolist()
         [[4.0], [0.0]]
     """
-    return operators.unpermute_with_ep((permuted_tokens, sorted_indices, probs), (num_topk, row_range, padded_mode))
+    return _unpermute_with_ep((permuted_tokens, sorted_indices, probs), (num_topk, row_range, padded_mode))
 
 
 def moe_token_unpermute_with_ep_grad(
@@ -279,4 +289,4 @@ def moe_token_unpermute_with_ep_grad(
         ([[0.5]], [[6.0, 0.0]])
     """
     tensors = (unpermuted_grad, sorted_indices, permuted_tokens, probs)
-    return operators.unpermute_with_ep_grad(tensors, (num_topk, row_range, padded_mode))
+    return _unpermute_with_ep_grad(tensors, (num_topk, row_range, padded_mode))

@@ -94,6 +94,24 @@ def _unpermute_with_ep_grad_backward(tensors: Any, settings: Any, outputs: Any, 
     return d_upstream, None, d_rows, d_probs
 
 
+def _permute_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
+    return permute_with_ep(tensors + (None,), (window, False))[:2]
+
+
+def _permute_grad_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
+    return permute_with_ep_grad(tensors + (None,), (settings[0], window, False))[0]
+
+
+def _unpermute_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
+    return unpermute_with_ep(tensors, (1 if tensors[2] is None else tensors[2].shape[1], window, False))
+
+
+def _unpermute_grad_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
+    rows, gradient, sorted_indices, probs = tensors
+    topk = 1 if probs is None else probs.shape[1]
+    return unpermute_with_ep_grad((gradient, sorted_indices, rows, probs), (topk, window, False))
+
+
 _moe = partial(Operator, rule=rule, check=check)
 _from_zero = partial(Kernel, settings={"first_row": 0})
 _windowed = partial(Kernel, settings={"first_row": "row_range"})
@@ -118,6 +136,7 @@ PERMUTE = _moe(
     kernel=_from_zero("moe_permute", ("tokens", "indices", None), ("permuted", "sorted_indices", None)),
     ascend=ascend.PERMUTE,
     backward=_permute_backward,
+    on_window=_permute_on_window,
 )
 PERMUTE_GRAD = _moe(
     "moe_token_permute_grad",
@@ -127,6 +146,7 @@ PERMUTE_GRAD = _moe(
     kernel=_from_zero("moe_combine", ("permuted_grad", "sorted_indices", None, None), ("d_tokens", None)),
     ascend=ascend.PERMUTE_GRAD,
     backward=_permute_grad_backward,
+    on_window=_permute_grad_on_window,
 )
 UNPERMUTE = _moe(
     "moe_token_unpermute",
@@ -136,6 +156,7 @@ UNPERMUTE = _moe(
     kernel=_from_zero("moe_combine", *_COMBINE_SLOTS),
     ascend=ascend.UNPERMUTE,
     backward=_unpermute_backward,
+    on_window=_unpermute_on_window,
 )
 UNPERMUTE_GRAD = _moe(
     "moe_token_unpermute_grad",
@@ -145,6 +166,7 @@ UNPERMUTE_GRAD = _moe(
     kernel=_from_zero("moe_combine_grad", ("unpermuted_grad", "sorted_indices", "permuted_tokens", "probs")),
     ascend=ascend.UNPERMUTE_GRAD,
     backward=_unpermute_grad_backward,
+    on_window=_unpermute_grad_on_window,
 )
 PERMUTE_WITH_EP = _moe(
     "moe_token_permute_with_ep",

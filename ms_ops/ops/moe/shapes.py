@@ -36,14 +36,19 @@ _BY_ROW = ("permuted", "permuted_tokens", "permuted_grad", "d_permuted")
 
 def rule(call: Call) -> Rule:
     choices = ("tokens",) if "indices" in call.inputs and len(call.shape("indices")) == 1 else ("tokens", "top-k")
+    has_window = "row_range" in call.settings
+    # Probs that are only moved along do not depend on the hidden axis, so a sum over its parts would count them twice.
+    sorts_probs = "permuted_probs_grad" in call.inputs or {"indices", "probs"} <= set(call.inputs)
     return Rule(
         dict.fromkeys(_BY_TOKEN, ("tokens", "hidden"))
         | dict.fromkeys(_BY_ROW, ("rows", "hidden"))
         | dict.fromkeys(("indices", "probs", "d_probs"), choices)
         | dict.fromkeys(("permuted_probs", "permuted_probs_grad"), ("rows",))
         | {"sorted_indices": ("slots",)},
-        whole=("tokens", "top-k", "slots"),
-        summed=("rows", "hidden"),
+        whole=("tokens", "top-k", "slots", *("rows",) * has_window, *("hidden",) * sorts_probs),
+        summed=() if "indices" in call.inputs else ("rows", "hidden"),
+        windowed="" if has_window else "rows",
+        per_rank=("tokens", "slots"),
     )
 
 

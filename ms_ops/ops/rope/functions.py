@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from mindspore import Tensor
 
-from ..cell import OperatorCell
-from . import operators
+from ...parallel.graph import distributed
+from ...parallel.sharded_cell import ShardedCell
+from .operators import FULL_GRAD, INPUT_GRAD, ROPE
+
+_rope, _input_grad, _full_grad = map(distributed, (ROPE, INPUT_GRAD, FULL_GRAD))
 
 
 def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int | str = 0) -> Tensor:
@@ -32,7 +35,7 @@ def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int | s
         >>> ms_ops.rotary_position_embedding(x, cos, sin, "interleave").asnumpy().tolist()
         [[[-2.0, 1.0, -4.0, 3.0]]]
     """
-    return operators.rope((x, cos, sin), (mode,))
+    return _rope((x, cos, sin), (mode,))
 
 
 def rotary_position_embedding_grad(
@@ -63,11 +66,11 @@ def rotary_position_embedding_grad(
         ([[[2.0, -1.0]]], None)
     """
     if x is None:
-        return operators.input_grad((dy, cos, sin), (mode,)), None, None
-    return operators.full_grad((dy, cos, sin, x), (mode,))
+        return _input_grad((dy, cos, sin), (mode,)), None, None
+    return _full_grad((dy, cos, sin, x), (mode,))
 
 
-class RotaryPositionEmbedding(OperatorCell):
+class RotaryPositionEmbedding(ShardedCell):
     """`rotary_position_embedding` as a Cell, called with `(x, cos, sin)`.
 
     Examples:
@@ -78,7 +81,7 @@ class RotaryPositionEmbedding(OperatorCell):
     """
 
     def __init__(self, mode: int | str = 0) -> None:
-        super().__init__(operators.ROPE, mode)
+        super().__init__(ROPE, mode)
 
     def construct(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        return operators.rope((x, cos, sin), self._settings)
+        return _rope((x, cos, sin), self._arguments)

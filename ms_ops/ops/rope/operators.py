@@ -31,6 +31,8 @@ def _rule(call: Call) -> Rule:
     return Rule(
         dict.fromkeys(("x", "y", "dy", "dx"), full) | dict.fromkeys(("cos", "sin", "dcos", "dsin"), tuple(table)),
         whole=("head",),
+        summed=full[:-1],  # by the gradients of a broadcast table
+        like={f"table axis {axis}": f"axis {axis}" for axis in range(rank - 1)},
         note="Each axis of cos but the last may also be 1, and sin has the shape of cos.",
     )
 
@@ -107,4 +109,4 @@ FULL_GRAD = replace(
     kernel=replace(ROPE.kernel, name="rope_full_grad"),
     backward=_full_grad_backward,
 )
-rope, input_grad, table_grad, full_grad = map(bind, (ROPE, INPUT_GRAD, TABLE_GRAD, FULL_GRAD))
+rope, input_grad, table_grad = map(bind, (ROPE, INPUT_GRAD, TABLE_GRAD))

@@ -1,0 +1,62 @@
+"""What the Cells of all operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from mindspore import nn
+
+from ..core.declaration import OPERATORS, Operator
+from ..core.settings import parse_settings
+from .eager import run_on_shards
+from .strategy import Strategy, parse_strategy
+
+_Cell = TypeVar("_Cell", bound="ShardedCell")
+
+
+class ShardedCell(nn.Cell):
+    """Holds checked settings and no primitive, so it copies, pickles and adds nothing to a checkpoint."""
+
+    def __init__(self, operator: Operator, *settings: Any, per_rank: bool = False) -> None:
+        super().__init__()
+        if not isinstance(per_rank, bool):
+            raise TypeError(f"{operator.label}: per_rank must be a bool, got {per_rank!r}")
+        self._operator_name = operator.name
+        self._settings = parse_settings(operator, settings)
+        self._use(Strategy(per_rank=per_rank))
+
+    def _use(self, strategy: Strategy) -> None:
+        self._strategy = strategy.dumps()
+        self._arguments = (*self._settings, self._strategy)  # what `distributed` takes
+
+    def shard(self: _Cell, in_strategy: Sequence[Any] | None, out_strategy: Sequence[Any] | None = None) -> _Cell:
+        """Says how the tensors are split over the cards, for auto-parallel and for `on_shards`.
+
+        Args:
+            in_strategy: For each input tensor, a tuple with the number of parts along each axis, or a
+                `mindspore.Layout`. What is None or left out is inferred.
+            out_strategy: The same for the outputs. Only a dimension that no input has needs it.
+
+        Returns:
+            This Cell. A split that would change the result is refused once the shapes are known.
+        """
+        per_rank = Strategy.loads(self._strategy).per_rank
+        self._use(parse_strategy(OPERATORS[self._operator_name], in_strategy, out_strategy, per_rank))
+        return self
+
+    def on_shards(self, *local_tensors: Any) -> Any:
+        """Runs eagerly on this rank's shards, split as `shard` said, and returns its shard of the result.
+
+        Partial results are summed over the ranks, and so are the gradients of inputs that several ranks share.
+        Every rank must make the call.
+        """
+        operator = OPERATORS[self._operator_name]
+        tensors = local_tensors
+        if operator.variadic and len(tensors) == 1 and isinstance(tensors[0], (tuple, list)):
+            tensors = tuple(tensors[0])
+        elif not operator.variadic:
+            if len(tensors) > len(operator.inputs):
+                raise TypeError(f"{operator.label}: on_shards takes {len(operator.inputs)} tensors, got {len(tensors)}")
+            tensors += (None,) * (len(operator.inputs) - len(tensors))
+        return run_on_shards(operator, tensors, self._settings, Strategy.loads(self._strategy))
