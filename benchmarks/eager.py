@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import mindspore as ms
 import numpy as np
@@ -21,7 +22,7 @@ import ms_ops
 TURNS, CALLS_PER_TURN = 40, 200
 
 
-def microseconds(contenders: list[Callable[[], object]]) -> list[float]:
+def microseconds(contenders: list[Callable[[], Any]]) -> list[float]:
     """Each contender's fastest turn. A turn ends when its last result has been read."""
     best = [math.inf] * len(contenders)
     for _ in range(TURNS):
@@ -29,7 +30,7 @@ def microseconds(contenders: list[Callable[[], object]]) -> list[float]:
             start = time.perf_counter()
             for _ in range(CALLS_PER_TURN):
                 result = call()
-            np.asarray((result[-1] if isinstance(result, tuple) else result).astype(ms.float32))  # type: ignore[attr-defined]
+            np.asarray((result[-1] if isinstance(result, tuple) else result).astype(ms.float32))
             best[index] = min(best[index], (time.perf_counter() - start) / CALLS_PER_TURN * 1e6)
     return best
 

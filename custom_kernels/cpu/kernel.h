@@ -32,6 +32,7 @@ class Call {
  public:
   virtual ~Call() = default;
   virtual int64_t Int(const char *setting) const = 0;
+  virtual std::vector<int64_t> Ints(const char *setting) const = 0;
   virtual double Float(const char *setting) const = 0;
 
   // In declaration order. An optional tensor that was left out keeps its place, with dtype kAbsent.

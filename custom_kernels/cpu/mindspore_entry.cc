@@ -45,11 +45,11 @@ class PrimitiveCall final : public Call {
     for (int64_t slot : attributes.Ints("output_slots")) outputs.push_back(buffers.At(slot));
   }
 
-  int64_t Int(const char *setting) const override { return Numbers(setting).at(0); }
+  int64_t Int(const char *setting) const override { return Ints(setting).at(0); }
   double Float(const char *setting) const override { return attributes_.Float(std::string("float_") + setting); }
 
- private:
-  std::vector<int64_t> Numbers(const std::string &setting) const {
+  std::vector<int64_t> Ints(const char *name) const override {
+    const std::string setting = name;
     if (attributes_.Has("ints_" + setting)) {
       const std::vector<int64_t> padded = attributes_.Ints("ints_" + setting);
       return {padded.begin() + 1, padded.end()};
@@ -60,6 +60,7 @@ class PrimitiveCall final : public Call {
     return {first + slot_and_start[1], first + numbers.size()};
   }
 
+ private:
   const Buffers &buffers_;
   Attributes &attributes_;
 };
