@@ -120,13 +120,36 @@ CHIP_BEHAVIOUR = [
 ]
 
 
+# Of the three chips, only 910B supports these.
+NSA_BEHAVIOUR = [
+    (expression, on_910b, 161002)
+    for expression, on_910b in {
+        "nsa([16], 1, np.repeat([-2048, -1] + [0] * 14, 16))": -2050.0,  # the even neighbour is -2048
+        "nsa([16], 1, np.repeat([256, 1] + [0] * 14, 16), dtype='bfloat16')": 258.0,
+        "nsa([16], 1, dtype='float32')": 161002,
+        "nsa([16], 1, kind=1)": 161002,
+        "nsa([16], 1, layout='BSND')": 161002,
+        "nsa([24], 1, block=24)": 561103,
+        "nsa([32, 16], 2)": 561103,
+        "nsa([15], 0)": 561103,
+        "nsa_grad([24], 24, 1, block=24)": 561002,
+        "nsa_grad([17, 33], 33, 2, kind=-1, layout='BSND')": [16],
+        "nsa_grad([17, 16], 33, 2, kind=1)": [16],
+        # Row 16 is a sequence of its own. With 49 windows a core gets two, and puts the second one there.
+        "nsa_grad([16, 17, 769], 769, 48)": [16],
+        "nsa_grad([16, 17, 785], 785, 49)": [32],
+    }.items()
+]
+
+
 @pytest.mark.parametrize(("soc", "column"), [("910B", 1), ("910_93", 1), ("950", 2)])
 def test_chips_refuse_and_go_wrong_as_documented(direct, soc, column):
-    lines = [f"out, spare = T([2, 1], 7), T([2, 1], 7); print({row[0]})" for row in CHIP_BEHAVIOUR]
+    table = CHIP_BEHAVIOUR + ([] if soc == "910_93" else NSA_BEHAVIOUR)
+    lines = [f"out, spare = T([2, 1], 7), T([2, 1], 7); print({row[0]})" for row in table]
     run = direct("\n".join(lines), "--soc", soc)
     assert run.returncode == 0, run.stderr
-    got = dict(zip((row[0] for row in CHIP_BEHAVIOUR), run.stdout.splitlines(), strict=True))
-    assert got == {row[0]: str(row[column]).replace(repr(NAN), NAN) for row in CHIP_BEHAVIOUR}
+    got = dict(zip((row[0] for row in table), run.stdout.splitlines(), strict=True))
+    assert got == {row[0]: str(row[column]).replace(repr(NAN), NAN) for row in table}
 
 
 FATAL = {
@@ -139,6 +162,8 @@ FATAL = {
     "; e.launch()",
     "promises nothing for empty tensors": "call('MoeTokenPermuteGrad', T([0, 1]), rows(0), 1, False, T([1, 1]))",
     "promises nothing for B, N or S": "rope([2, 1000, 2], [2, 1, 2], 0)",
+    "promises nothing for a block size or N over 128": "nsa([144], 1, block=144)",
+    "promises nothing for offsets that do not rise to T": "nsa_grad([16], 17, 1)",
     "aclnnErfinvGetWorkspaceSize is not simulated": "call('Erfinv', T([1]), T([1]))",
 }
 
@@ -148,6 +173,10 @@ def test_misuse_is_fatal(direct, message):
     run = direct(FATAL[message])
     assert run.returncode == 128 + signal.SIGABRT
     assert message in run.stderr
+
+
+def test_nsa_compression_on_a3_is_fatal(direct):
+    assert "built but not supported" in direct("nsa([16], 1)", "--soc", "910_93").stderr
 
 
 @pytest.mark.parametrize(("version", "present"), [("9.0.0", False), ("9.1.0", True)])

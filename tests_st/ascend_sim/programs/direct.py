@@ -43,6 +43,8 @@ class Tensor:
 def _convert(argument):
     if isinstance(argument, int):
         return c.c_int64(argument)
+    if isinstance(argument, str):
+        return argument.encode()
     if not isinstance(argument, list):
         return argument
     if isinstance(argument[0], int):
@@ -72,6 +74,22 @@ def rope(x, cos, mode):
     out = Tensor(x)
     inputs = Tensor(x, np.arange(np.prod(x))), Tensor(cos, 1), Tensor(cos, 2)
     return call("RotaryPositionEmbedding", *inputs, mode, out), out.read()
+
+
+def nsa(ends, windows, x=1, block=16, kind=0, layout="TND", dtype="float16"):
+    """Returns the status, or the first output. With one head of width 16, stride 16 and weights of 1."""
+    out = Tensor([windows, 1, 16], dtype=dtype)
+    tensors = Tensor([ends[-1], 1, 16], x, dtype), Tensor([block, 1], 1, dtype)
+    return call("NsaCompress", *tensors, ends, layout, block, 16, kind, out) or out.read()[0][0][0]
+
+
+def nsa_grad(ends, tokens, windows, block=16, kind=0, layout="TND"):
+    """Returns the status, or the rows that get no gradient."""
+    shapes = [windows, 1, 16], [tokens, 1, 16], [block, 1]
+    dx, dw = (Tensor(shape, dtype="float16") for shape in shapes[1:])
+    tensors = (Tensor(shape, 1, "float16") for shape in shapes)
+    status = call("NsaCompressGrad", *tensors, ends, block, 16, kind, layout, dx, dw)
+    return status or np.flatnonzero(np.array(dx.read())[:, 0, 0] == 0).tolist()
 
 
 def rows(*values):
