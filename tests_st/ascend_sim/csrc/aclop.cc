@@ -1,13 +1,12 @@
 // The older single-operator interface, which MindSpore uses for primitives that have no aclnn kernel.
 #include <algorithm>
-#include <map>
 
+#include "aclop.h"
 #include "add_n.h"
-#include "built_in.h"
 #include "call_log.h"
 #include "memory.h"
 
-namespace sim {
+namespace sim::aclop {
 namespace {
 
 struct Description {
@@ -20,20 +19,6 @@ struct Description {
 struct Buffer {
   const void* data;
   size_t bytes;
-};
-
-// Only whole-number attributes are kept: no simulated operator has another kind.
-using Attributes = std::map<std::string, Shape>;
-
-struct Call {
-  std::vector<aclTensor> in, out;
-  const Attributes& attributes;
-
-  Shape Values(size_t input) const { return Read<int64_t>(in.at(input)); }
-  int64_t Attribute(const char* name) const {
-    const auto found = attributes.find(name);
-    return found == attributes.end() ? 0 : found->second.at(0);
-  }
 };
 
 // `first` is the input that holds the begins; the ends and the steps follow it.
@@ -77,6 +62,21 @@ void Assign(const Call& call) {
   Copy(call.out[0], call.in[0]);
 }
 
+void AssignAdd(const Call& call) {
+  MAP(&call.in[0], a + b, &call.in[0], &call.in[1]);
+  Copy(call.out[0], call.in[0]);
+}
+
+void Cumsum(const Call& call) {
+  if (call.Attribute("exclusive") || call.Attribute("reverse")) Fatal("only the plain Cumsum is simulated");
+  RunningSum(&call.in[0], call.Values(1).at(0), &call.out[0]);
+}
+
+void Gather(const Call& call) {
+  if (call.Attribute("batch_dims")) Fatal("GatherV2 with batch_dims is not simulated");
+  IndexSelect(call.in[0], call.Values(2).at(0), call.in[1], call.out[0]);
+}
+
 void SameBytes(const Call& call) { WriteBytes(call.out[0], ReadBytes(call.in[0])); }
 
 #define RUNS(...) [](const Call& call) { __VA_ARGS__; }
@@ -86,6 +86,7 @@ void SameBytes(const Call& call) { WriteBytes(call.out[0], ReadBytes(call.in[0])
 const std::pair<const char*, void (*)(const Call&)> kOperators[] = {
     {"AddN", RUNS(AddN(call.in, call.out[0]))},
     {"Assign", Assign},
+    {"AssignAdd", AssignAdd},
     {"TensorMove", SameBytes},
     {"Identity", SameBytes},
     {"Reshape", SameBytes},
@@ -101,6 +102,15 @@ const std::pair<const char*, void (*)(const Call&)> kOperators[] = {
     {"Slice", Slice},
     {"StridedSlice", RUNS(WriteBytes(call.out[0], ReadBytes(StridedView(call.in[0], call, 1))))},
     {"StridedSliceGrad", StridedSliceGrad},
+    {"GatherV2", Gather},
+    {"ReduceSum", RUNS(Reduce(Reduction::kSum, call.in[0], call.Values(1), call.out[0]))},
+    {"Cumsum", Cumsum},
+    {"TopK", RUNS(SortRows(&call.in[0], -1, true, &call.out[0], &call.out.at(1)))},
+    {"OneHot", OneHot},
+    {"LayerNorm", LayerNorm},
+    {"LayerNormGrad", LayerNormGrad},
+    {"SoftmaxCrossEntropyWithLogits", SoftmaxCrossEntropy},
+    {"AdamApplyOneWithDecayAssign", AdamWithDecay},
     {"Neg", UNARY(-a)},
     {"Square", UNARY(a * a)},
     {"Add", BINARY(a + b)},
@@ -126,7 +136,7 @@ std::vector<aclTensor> Tensors(int count, const Description* const* descriptions
 }
 
 int Set(Attributes* attributes, const char* name, Shape values) {
-  (*attributes)[name] = std::move(values);
+  attributes->whole[name] = std::move(values);
   return 0;
 }
 
@@ -160,6 +170,11 @@ void aclopDestroyAttr(const Attributes* attributes) { delete attributes; }
 int aclopSetAttrBool(Attributes* attributes, const char* name, uint8_t value) { return Set(attributes, name, {value}); }
 int aclopSetAttrInt(Attributes* attributes, const char* name, int64_t value) { return Set(attributes, name, {value}); }
 
+int aclopSetAttrFloat(Attributes* attributes, const char* name, float value) {
+  attributes->real[name] = value;
+  return 0;
+}
+
 int aclopSetAttrListInt(Attributes* attributes, const char* name, int count, const int64_t* values) {
   return Set(attributes, name, Shape(values, values + count));
 }
@@ -180,7 +195,7 @@ int aclopCompileAndExecute(const char* name, int input_count, const Description*
     std::string arguments;
     AddMember(arguments, "inputs", Json(call.in));
     AddMember(arguments, "outputs", Json(call.out));
-    for (const auto& [attribute, values] : call.attributes) AddMember(arguments, attribute, ToString(values));
+    for (const auto& [attribute, values] : call.attributes.whole) AddMember(arguments, attribute, ToString(values));
     Log(function, arguments);
   }
   found->second(call);
@@ -188,4 +203,4 @@ int aclopCompileAndExecute(const char* name, int input_count, const Description*
 }
 
 }  // extern "C"
-}  // namespace sim
+}  // namespace sim::aclop

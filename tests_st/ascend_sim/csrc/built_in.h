@@ -56,6 +56,10 @@ void Concatenate(const std::vector<aclTensor>& parts, int64_t axis, const aclTen
 void Split(const aclTensor& whole, int64_t axis, const std::vector<aclTensor>& parts);
 void Tile(aclTensor source, const aclTensor& out);
 void IndexSelect(const aclTensor& source, int64_t axis, const aclTensor& index, const aclTensor& out);
+// Stable, with NaN as the largest value. Keeps as many of each row as `indices` has room for.
+void SortRows(Tensor self, int64_t axis, bool descending, Tensor values, Tensor indices);
+void RunningSum(Tensor self, int64_t axis, Tensor out);
+void LogSoftmax(double* row, const double* unused, int64_t count);
 
 enum class Reduction { kSum, kMean, kMax, kMin, kProduct };
 // No axes means all of them.

@@ -70,7 +70,8 @@ aclTensor Along(aclTensor index, int64_t axis, const aclTensor& like) {
   return index.Broadcast(like.shape);
 }
 
-// Stable, with NaN as the largest value. Keeps as many of each row as `indices` has room for.
+}  // namespace
+
 void SortRows(Tensor self, int64_t axis, bool descending, Tensor values, Tensor indices) {
   if (indices->size() == 0) return;
   const aclTensor rows = self->MoveToEnd(axis), kept = indices->MoveToEnd(axis);
@@ -89,8 +90,6 @@ void SortRows(Tensor self, int64_t axis, bool descending, Tensor values, Tensor 
   Write(kept, chosen);
   if (values) Gather(*self, axis, *indices, *values);
 }
-
-}  // namespace
 
 void IndexSelect(const aclTensor& source, int64_t axis, const aclTensor& index, const aclTensor& out) {
   if (out.size() == 0) return;

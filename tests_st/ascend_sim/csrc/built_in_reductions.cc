@@ -34,13 +34,6 @@ void ChangeRows(Tensor first, Tensor second, int64_t axis, Tensor out, Change ch
   Write(out->MoveToEnd(axis), values);
 }
 
-void LogSoftmax(double* x, const double*, int64_t count) {
-  const double largest = Fold(Reduction::kMax, x, count);
-  double total = 0;
-  for (int64_t i = 0; i < count; ++i) total += std::exp(x[i] - largest);
-  for (int64_t i = 0; i < count; ++i) x[i] = x[i] - largest - std::log(total);
-}
-
 void Softmax(double* x, const double*, int64_t count) {
   LogSoftmax(x, nullptr, count);
   for (int64_t i = 0; i < count; ++i) x[i] = std::exp(x[i]);
@@ -79,6 +72,21 @@ void Matmul(aclTensor left, aclTensor right, const aclTensor& out) {
 }
 
 }  // namespace
+
+void LogSoftmax(double* x, const double*, int64_t count) {
+  const double largest = Fold(Reduction::kMax, x, count);
+  double total = 0;
+  for (int64_t i = 0; i < count; ++i) total += std::exp(x[i] - largest);
+  for (int64_t i = 0; i < count; ++i) x[i] = x[i] - largest - std::log(total);
+}
+
+void RunningSum(Tensor self, int64_t axis, Tensor out) {
+  WithNumberType(out, [&](auto zero) {
+    ChangeRows<decltype(zero)>(self, nullptr, axis, out, [](auto* x, auto*, int64_t count) {
+      for (int64_t i = 1; i < count; ++i) x[i] += x[i - 1];
+    });
+  });
+}
 
 void Reduce(Reduction reduction, const aclTensor& source, const Shape& axes, const aclTensor& out) {
   Shape order, reduced;
@@ -121,14 +129,6 @@ BUILT_IN(aclnnMatmul, Tensor self, Tensor mat2, Tensor out, int8_t cubeMathType)
 BUILT_IN(aclnnMm, Tensor self, Tensor mat2, Tensor out, int8_t cubeMathType) DOES(Matmul(*self, *mat2, *out))
 BUILT_IN(aclnnBatchMatMul, Tensor self, Tensor mat2, Tensor out, int8_t cubeMathType) DOES(Matmul(*self, *mat2, *out))
 
-BUILT_IN(aclnnCumsum, Tensor self, int64_t dim, aclDataType dtype, Tensor out) {
-  return [=] {
-    WithNumberType(out, [&](auto zero) {
-      ChangeRows<decltype(zero)>(self, nullptr, dim, out, [](auto* x, auto*, int64_t count) {
-        for (int64_t i = 1; i < count; ++i) x[i] += x[i - 1];
-      });
-    });
-  };
-}
+BUILT_IN(aclnnCumsum, Tensor self, int64_t dim, aclDataType dtype, Tensor out) DOES(RunningSum(self, dim, out))
 
 }  // namespace sim
