@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from mindspore import nn
+from mindspore import int64, ops
 
 from ..core.call import Call
 from . import carried
 from .bprops import or_zeros
 from .inference import Signature
-from .private_api import Deferred, EagerFunction, zero_gradient
+from .private_api import EagerFunction, GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
 from .tuples import as_tuple, pairwise
 
 Launch = Callable[[Any, Any], Any]
@@ -46,25 +46,28 @@ def differentiable_as(call: Call, run: Launch, compiled: bool) -> Launch:
     signature = Signature.of(call, carried.carried_names(call, True))
     pack, unpack = carried.packer(signature), signature.unpacker()
 
-    def forward(tensors: Any, numbers: Any) -> Any:
-        return run(tensors, unpack(numbers))
+    count, outputs = len(call.inputs), len(call.outputs)
+    absent, has_variables = (None,) * (len(call.arguments) - count), bool(signature.carried)
 
-    def gradients(tensors: Any, numbers: Any, out: Any, dout: Any) -> tuple[Any, Any]:
-        return pairwise(or_zeros, backward(tensors, unpack(numbers), out, dout), tensors), zero_gradient(numbers)
+    # The marked tuple holds the results, the inputs that are present and, if there are any, the carried numbers.
+    def bprop(marked: Any, out: Any, dout: Any) -> tuple[Any]:
+        results, tensors = marked[:outputs], marked[outputs : outputs + count]
+        settings = unpack(tensor_to_tuple(marked[-1]) if has_variables else ())
+        if outputs == 1:
+            gradients = backward(tensors + absent, settings, results[0], dout[0])
+        else:
+            gradients = backward(tensors + absent, settings, results, dout[:outputs])
+        filled = pairwise(or_zeros, gradients[:count], tensors)
+        return (zero_gradient(results) + filled + zero_gradient(marked[outputs + count :]),)
 
-    # MindSpore frees the branches of any function that a Cell with a bprop names, yet reuses it in later bprops.
-    get_forward, get_gradients = Deferred(forward), Deferred(gradients)
-
-    class Boundary(nn.Cell):
-        def construct(self, tensors: Any, numbers: Any) -> Any:
-            return get_forward()(tensors, numbers)
-
-        def bprop(self, tensors: Any, numbers: Any, out: Any, dout: Any) -> tuple[Any, Any]:
-            return get_gradients()(tensors, numbers, out, dout)
-
-    boundary = Boundary()
+    marker = GradientMarker(bprop)
 
     def launch(tensors: Any, settings: Any) -> Any:
-        return boundary(tuple(tensors), pack(settings))
+        given, numbers = tuple(tensors), pack(settings)
+        results = ops.stop_gradient(run(given, unpack(numbers)))
+        marked = ((results,) if outputs == 1 else results) + given[:count]
+        if has_variables:
+            marked = marked + (ops.stop_gradient(tuple_to_tensor(numbers, int64)),)
+        return marker(marked)[0] if outputs == 1 else marker(marked)[:outputs]
 
     return launch

@@ -63,25 +63,17 @@ class _CompileTimePrimitive(ops.PrimitiveWithInfer):
         self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
 
 
-class Deferred(_CompileTimePrimitive):
-    """`deferred()` in a graph is `value`, which the parser does not see."""
-
-    def __init__(self, value: Any) -> None:
-        super().__init__("deferred")
-        self._value = value
-
-    def __infer__(self, *arguments: Any) -> dict[str, Any]:
-        return {"dtype": None, "shape": None, "value": self._value}
-
-
-class _AnyNeedsGradient(Deferred):
+class _AnyNeedsGradient(_CompileTimePrimitive):
     """Whether a bprop has to compute these tensors' gradients. In a graph it says yes: unused ones are dropped."""
 
     def __call__(self, *tensors: ms.Tensor) -> bool:
         return any(tensor._requires_grad for tensor in tensors)
 
+    def __infer__(self, *tensors: Any) -> dict[str, Any]:
+        return {"dtype": None, "shape": None, "value": True}
 
-any_needs_gradient = _AnyNeedsGradient(True)
+
+any_needs_gradient = _AnyNeedsGradient("any_needs_gradient")
 
 
 def dtype_name(dtype: Any) -> str:
@@ -133,6 +125,27 @@ class Planner(_CompileTimePrimitive):
         values = settings["value"] or [None] * len(settings["dtype"])
         known = [_setting(*pair) for pair in zip(settings["dtype"], values, strict=True)]
         return {"dtype": None, "shape": None, "value": self._compiled(arguments, known)}
+
+
+class GradientMarker(ops.PrimitiveWithInfer):
+    """Returns its one input, a tuple, and has the given bprop. It costs nothing at run time.
+
+    It borrows the name of a primitive that MindSpore removes once the gradients are built. A Cell with a bprop would
+    do the same, but breaks the gradient of any closure that calls it.
+    """
+
+    _numbers = itertools.count()
+
+    def __init__(self, bprop: Callable[..., Any]) -> None:
+        super().__init__("InsertGradientOf")
+        self.add_prim_attr("ms_ops_marker", next(self._numbers))  # bprops are cached by name and attributes
+        self._bprop = bprop
+
+    def get_bprop(self) -> Callable[..., Any]:
+        return self._bprop
+
+    def __infer__(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {"dtype": values["dtype"], "shape": values["shape"], "value": None}
 
 
 class _PrebuiltCustom(ops.Custom):
