@@ -65,6 +65,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], compiled: bool) ->
     settings = {each.name: value for each, value in zip(operator.settings, signature.settings, strict=True)}
     for name, source in kernel.settings.items():
         value = settings[source] if isinstance(source, str) else source
+        value = int(value(settings)) if callable(value) else value
         if source in signature.carried:
             primitive.add_prim_attr(f"carried_{name}", [position["numbers"], signature.carried.index(source)])
         elif isinstance(value, float):

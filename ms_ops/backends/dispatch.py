@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from mindspore import Tensor, bfloat16, float32, ops
+from mindspore import Parameter, Tensor, bfloat16, float32, ops
 
 from ..core.call import Argument, Call, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
@@ -68,11 +68,27 @@ def _eager_plan(operator: Operator, direct: bool, described: Any, settings: Any,
 @functools.lru_cache(4096)
 def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: Any, device: str) -> Launch:
     call = resolve(operator, arguments, settings)
-    if device == "Ascend" and any(each and each.shape is None for each in arguments):
+    if operator.inputs[0].written:
+        return _only_into_a_parameter(operator, _plan(call, True, direct, device))
+    if device == "Ascend" and operator.ascend.aclnn and any(each and each.shape is None for each in arguments):
         return at_full_rank(call, bind(operator))
     if gives_rank_zero(call):
         return as_vectors(bind(operator), len(settings))
     return _plan(call, True, direct, device)
+
+
+def _only_into_a_parameter(operator: Operator, launch: Launch) -> Launch:
+    message = (
+        f"{operator.label}: in a graph {operator.inputs[0].name} must be a Parameter, got a view or another Tensor, where "
+        "the write would be lost. Auto-parallel hands over a copy too, unless shard() gives the Parameter's own layout."
+    )
+
+    def checked(tensors: Any, settings: Any) -> Any:
+        if not isinstance(tensors[0], Parameter):
+            raise TypeError(message)
+        return launch(tensors, settings)
+
+    return checked
 
 
 def gives_rank_zero(call: Call) -> bool:

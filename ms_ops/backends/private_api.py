@@ -20,18 +20,20 @@ if ms.__version__.split(".")[:2] != SUPPORTED_VERSION.split("."):
 from mindspore import ops  # noqa: E402
 from mindspore._c_expression import MSContext, ms_ctx_param, typing  # noqa: E402
 from mindspore.common._grad_function import _Function  # noqa: E402
-from mindspore.graph.api import _cell_graph_executor  # noqa: E402
+from mindspore.graph.api import _cell_graph_executor, _no_grad, _pynative_executor  # noqa: E402
 from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
 from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
 from mindspore.ops.primitive import _run_op  # noqa: E402
 
 from ..core.call import Argument, NotATensor, TensorSpec  # noqa: E402
+from ..core.declaration import OPERATORS  # noqa: E402
 from ..core.settings import UNKNOWN  # noqa: E402
 from .inference import Signature, from_mindspore, to_mindspore  # noqa: E402
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
 EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
+no_gradients = _no_grad
 
 _context = MSContext.get_instance()
 tensor_type = ms.dtype.TensorType
@@ -45,6 +47,15 @@ def device_target() -> str:
 def tensors_are_already_local() -> bool:
     """Whether the graph being compiled is past auto-parallel. The bodies of Morphs and bprops are compiled then."""
     return any(name.endswith(".parallel") for name in _cell_graph_executor._graph_executor.get_running_passes())
+
+
+def is_recording_gradients() -> bool:
+    return _pynative_executor.requires_grad()
+
+
+def is_part_of_another(tensor: ms.Tensor) -> bool:
+    """Whether a Custom primitive would be handed a copy of it."""
+    return bool(tensor.size) and (tensor._need_contiguous() or tensor.untyped_storage().size() > tensor.nbytes)
 
 
 def soc_version() -> str:
@@ -63,17 +74,21 @@ class _CompileTimePrimitive(ops.PrimitiveWithInfer):
         self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
 
 
-class _AnyNeedsGradient(_CompileTimePrimitive):
-    """Whether a bprop has to compute these tensors' gradients. In a graph it says yes: unused ones are dropped."""
+class _TrueInGraphs(_CompileTimePrimitive):
+    def __init__(self, eagerly: Callable[..., bool]) -> None:
+        super().__init__("true_in_graphs")
+        self._eagerly = eagerly
 
     def __call__(self, *tensors: ms.Tensor) -> bool:
-        return any(tensor._requires_grad for tensor in tensors)
+        return self._eagerly(*tensors)
 
     def __infer__(self, *tensors: Any) -> dict[str, Any]:
         return {"dtype": None, "shape": None, "value": True}
 
 
-any_needs_gradient = _AnyNeedsGradient("any_needs_gradient")
+is_compiling = _TrueInGraphs(lambda: False)
+# Whether a bprop has to compute these tensors' gradients. A graph drops the unused ones by itself.
+any_needs_gradient = _TrueInGraphs(lambda *tensors: any(tensor._requires_grad for tensor in tensors))
 
 
 def dtype_name(dtype: Any) -> str:
@@ -192,6 +207,8 @@ class DeclaredCustom(_PrebuiltCustom):
         function = f"{library}:{'MsOpsOne' if len(output_dtypes) == 1 else 'MsOpsMany'}"
         super().__init__(function, signature, bprop, output_dtypes, compiled)
         self._signature = signature
+        if any(each.written for each in OPERATORS[signature.operator].inputs):
+            self.add_prim_attr("side_effect_mem", True)
         if compiled:
             self.add_prim_attr("tensor_count", tensor_count)
 

@@ -24,6 +24,15 @@ class RopeLayouts:
 
 
 @dataclass(frozen=True)
+class NsaLimits:
+    dtypes: tuple[str, ...] = ("float16", "bfloat16")
+    multiple: int = 16  # of the block, the stride and the head size
+    max_block: int = 128
+    max_heads: int = 128
+    max_head: int = 256
+
+
+@dataclass(frozen=True)
 class Chip:
     name: str
     rope_modes: tuple[int, ...] = (0, 1)
@@ -32,16 +41,18 @@ class Chip:
     max_topk: float = 512  # permute, unpermute and unpermute's gradient
     max_topk_elsewhere: int = 512  # permute's gradient and the WithEp operators
     max_sorted_slots: int = 16_777_214
+    nsa: NsaLimits = NsaLimits()
     lacks: tuple[str, ...] = ()  # aclnn functions that may be in the library and yet not run on this chip
 
 
 _WITH_EP = tuple(f"aclnnMoeToken{name}WithEp{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad"))
+_NSA = ("aclnnNsaCompress", "aclnnNsaCompressGrad")
 _A2 = Chip("910B")
 
 # By the name that MindSpore gives the chip.
 CHIPS = {
     "ascend910b": _A2,
-    "ascend910_93": replace(_A2, name="910_93"),
+    "ascend910_93": replace(_A2, name="910_93", lacks=_NSA),
     # Only recent releases run AddN and the WithEp operators here, and the library does not say which it is.
-    "ascend950": Chip("950", (0, 1, 2, 3), 1024, None, max_topk=math.inf, lacks=("aclnnAddN", *_WITH_EP)),
+    "ascend950": Chip("950", (0, 1, 2, 3), 1024, None, max_topk=math.inf, lacks=("aclnnAddN", *_WITH_EP, *_NSA)),
 }

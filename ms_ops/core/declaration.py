@@ -16,6 +16,10 @@ FLOATS = ("float32", "float16", "bfloat16")
 Dim = str | int
 
 
+def numbered_axes(rank: int) -> tuple[str, ...]:
+    return tuple(f"axis {axis}" for axis in range(rank))
+
+
 @dataclass(frozen=True)
 class Input:
     """A tensor argument. `dtypes` lists the allowed ones, or names an earlier input whose dtype it shares."""
@@ -24,6 +28,7 @@ class Input:
     dtypes: tuple[str, ...] | str
     ranks: Sequence[int]
     optional: bool = False
+    written: bool = False  # in place; only the first input may be
     grows_at_end: bool = False  # where axes of size 1 can be added without changing its meaning
 
 
@@ -75,13 +80,14 @@ class Kernel:
     """A CPU kernel and how the operator's arguments reach it.
 
     `inputs` and `outputs` name a tensor for each of the kernel's slots, or None for an unused slot; left empty, they
-    are the operator's own. `settings` gives each kernel setting the name of one of the operator's, or a constant.
+    are the operator's own. `settings` gives each kernel setting the name of one of the operator's, a constant, or
+    a function of all of the operator's.
     """
 
     name: str
     inputs: tuple[str | None, ...] = ()
     outputs: tuple[str | None, ...] = ()
-    settings: Mapping[str, str | int] = field(default_factory=dict)
+    settings: Mapping[str, str | int | Callable[[Mapping[str, Any]], int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

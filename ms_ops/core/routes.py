@@ -74,3 +74,8 @@ class Routes:
     aclnn: Aclnn | None
     detours: tuple[Detour, ...] = ()
     when_empty: Build | None = None
+
+
+def composed(reason: str, build: Build) -> Routes:
+    """For an operator that is always made of MindSpore's. `build` must cope with an unknown rank."""
+    return Routes(None, (Detour("MindSpore's operators", reason, lambda call, target: True, build),))

@@ -73,6 +73,15 @@ def numbered(*names: str) -> Callable[[Any], int]:
     return parse
 
 
+def one_of(*names: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or value not in names:
+            raise (ValueError if isinstance(value, str) else TypeError)(" or ".join(map(repr, names)))
+        return str(value)
+
+    return parse
+
+
 def only(supported: Any, reason: str) -> Callable[[Any], Any]:
     """A parameter that exists upstream, where every value but one is accepted and then mishandled."""
     expected = f"{supported!r} ({reason})"

@@ -10,14 +10,14 @@ from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
 from ..core.call import Call
-from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule
+from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
 from ..core.routes import Aclnn, Detour, Routes, Target
 from ..parallel.graph import distributed
 from ..parallel.sharded_cell import ShardedCell
 
 
 def _rule(call: Call) -> Rule:
-    dims = tuple(f"axis {axis}" for axis in range(len(call.shape("tensors[0]"))))
+    dims = numbered_axes(len(call.shape("tensors[0]")))
     return Rule(dict.fromkeys([*call.inputs, "sum"], dims), note="Nothing is broadcast.")
 
 

@@ -81,15 +81,23 @@ def _zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     return mint.zeros(shape, dtype=dtype)
 
 
+def output_shapes(call: Call) -> Launch:
+    known = tuple(call.shape(name) for name in call.outputs)
+
+    def constant(tensors: Any, settings: Any) -> Any:
+        return known
+
+    return (
+        _shapes_from_host(call, "outputs", list(map(len, known))) if any(None in each for each in known) else constant
+    )
+
+
 def zeros(call: Call) -> Launch:
     """Every output as zeros: a sum over nothing."""
-    known = tuple(call.shape(name) for name in call.outputs)
-    dtypes = tuple(dtype_of(spec.dtype) for spec in call.outputs.values())
-    is_known = not any(None in shape for shape in known)
-    ask: Any = None if is_known else _shapes_from_host(call, "outputs", [len(shape) for shape in known])
+    shapes, dtypes = output_shapes(call), tuple(dtype_of(spec.dtype) for spec in call.outputs.values())
 
     def run(tensors: Any, settings: Any) -> Any:
-        return bare_if_single(pairwise(_zeros, known if is_known else ask(tensors, settings), dtypes))
+        return bare_if_single(pairwise(_zeros, shapes(tensors, settings), dtypes))
 
     return padded(call, run)
 

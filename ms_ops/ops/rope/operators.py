@@ -10,7 +10,7 @@ from mindspore import Tensor
 from ...backends.dispatch import bind
 from ...backends.private_api import any_needs_gradient
 from ...core.call import Call
-from ...core.declaration import FLOATS, Dim, Input, Kernel, Operator, Output, Rule, Setting
+from ...core.declaration import FLOATS, Dim, Input, Kernel, Operator, Output, Rule, Setting, numbered_axes
 from ...core.settings import numbered
 from ..add_n import local_add_n
 from . import ascend
@@ -21,7 +21,7 @@ _RANKS = (3, 4)
 
 def _rule(call: Call) -> Rule:
     rank = len(call.shape(next(iter(call.inputs))))
-    full = (*(f"axis {axis}" for axis in range(rank - 1)), "head")
+    full = (*numbered_axes(rank - 1), "head")
     table: list[Dim] = list(full)
     for axis, size in enumerate(call.shape("cos")[:-1][: rank - 1]):
         if size == 1:

@@ -1,0 +1,1 @@
+"""NSA compression: weighted sums over sliding windows of packed sequences."""
