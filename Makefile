@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train test bench lint test-install
+.PHONY: install train train-cards test bench lint test-install
 
 install: $(LIBRARY) $(VENV)/.installed
 
@@ -20,6 +20,9 @@ $(LIBRARY): $(SOURCES) | $(VENV)/.installed
 
 train: install
 	$(BIN)/python examples/train_moe.py $(ARGS)
+
+train-cards: install
+	$(BIN)/python -m tests_st.ascend_sim --cards 8 examples/train_moe.py --config configs/train_cards.yaml $(ARGS)
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)

@@ -24,3 +24,8 @@ sample:
   prompt: "The "
   length: 240             # bytes
   temperature: 0.7
+
+parallel:                 # the run takes data x tensor x expert cards
+  data: 1                 # parts of the batch; each part routes its own tokens
+  tensor: 1               # parts of the heads and of expert_hidden
+  expert: 1               # parts of the routed experts

@@ -53,7 +53,7 @@ def losses_with(chosen):
     config = load_config(CONFIG, STEPS)
     corpus = load_corpus(None, config.model.context, config.training.held_out_fraction)
     network = model.Transformer(config.model, config.training.batch, chosen, config.training.seed)
-    return np.array(list(loop.train(network, corpus, config.training)))
+    return np.array(list(loop.train(model.Loss(network), corpus, config.training)))
 
 
 def test_script_matches_the_builtins_and_a_wrong_rope_does_not(tmp_path, graph_mode):

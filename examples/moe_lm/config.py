@@ -58,10 +58,33 @@ class SampleConfig:
 
 
 @dataclass(frozen=True)
+class ParallelConfig:
+    data: int = between(1, 4096)
+    tensor: int = between(1, 256)
+    expert: int = between(1, 256)
+
+    @property
+    def cards(self) -> int:
+        return self.data * self.tensor * self.expert
+
+
+@dataclass(frozen=True)
 class Config:
     model: ModelConfig
     training: TrainingConfig
     sample: SampleConfig
+    parallel: ParallelConfig
+
+    def __post_init__(self) -> None:
+        for name, size, split in (
+            ("training.batch", self.training.batch, "data"),
+            ("model.heads", self.model.heads, "tensor"),
+            ("model.expert_hidden", self.model.expert_hidden, "tensor"),
+            ("model.experts", self.model.experts, "expert"),
+        ):
+            parts = getattr(self.parallel, split)
+            if size % parts:
+                raise InputError(f"{name} ({size}) must be a multiple of parallel.{split} ({parts})")
 
 
 def load_config(path: Path, steps: int | None = None) -> Config:

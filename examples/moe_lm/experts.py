@@ -30,7 +30,10 @@ class Router(nn.Cell):
         return ops.reshape(marked, (-1, self.top_k))
 
     def construct(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        probs = self.softmax(self.score(x))
+        return self.choose(self.score(x))
+
+    def choose(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        probs = self.softmax(scores)
         ids = ops.stop_gradient(self.best(probs, self.top_k)[1])
         chosen = ops.stop_gradient(self.one_hot(ids))
         wanted = chosen.sum(1)
@@ -47,20 +50,25 @@ class Router(nn.Cell):
 
 
 class RoutedExperts(nn.Cell):
-    """Returns the weighted sum of each token's experts, and the balance loss."""
+    """Returns the weighted sum of each token's experts, and the balance loss. `options` go to both MoE Cells."""
 
-    def __init__(self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator) -> None:
+    def __init__(
+        self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator, **options: bool
+    ) -> None:
         super().__init__()
         rows = config.experts * config.capacity(tokens)
         self.by_expert = (config.experts, -1, config.hidden)
         self.router = Router(config, tokens, random)
-        self.permute = operators.permute(num_out_tokens=rows)
+        self.permute = operators.permute(num_out_tokens=rows, **options)
         self.experts = FeedForward(config, random, stack=(config.experts,))
-        self.unpermute = operators.unpermute()
+        self.unpermute = operators.unpermute(**options)
         self.filler_tokens = constant(np.zeros((rows // config.top_k, config.hidden)))
         self.filler_probs = constant(np.zeros((rows // config.top_k, config.top_k)))
 
     def construct(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.route(x)
+
+    def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
         ids, probs, balance_loss = self.router(x)
         rows, sorted_indices = self.permute(ops.concat((x, self.filler_tokens)), ids)
         rows = ops.reshape(self.experts(ops.reshape(rows, self.by_expert)), rows.shape)

@@ -59,7 +59,8 @@ class Attention(nn.Cell):
         self.query, self.key, self.value, self.output = (Linear(random, config.hidden, config.hidden) for _ in range(4))
         self.rope = operators.rope()
         self.match, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
-        self.softmax = ops.Softmax()
+        self.mask, self.softmax = ops.Add(), ops.Softmax()
+        self.heads_first, self.heads_last = ops.Transpose(), ops.Transpose()
 
         angles = np.outer(np.arange(config.context), ROPE_BASE ** (-np.arange(0, head, 2) / head))
         angles = np.tile(angles, (1, 1, 1, 2))
@@ -68,11 +69,11 @@ class Attention(nn.Cell):
         self.future = constant(np.triu(np.full((1, 1, config.context, config.context), -1e9), 1))
 
     def split_heads(self, x: Tensor) -> Tensor:
-        return ops.transpose(ops.reshape(x, self.by_head), (0, 2, 1, 3))
+        return self.heads_first(ops.reshape(x, self.by_head), (0, 2, 1, 3))
 
     def construct(self, x: Tensor) -> Tensor:
         query = self.rope(self.split_heads(self.query(x)), self.cos, self.sin)
         key = self.rope(self.split_heads(self.key(x)), self.cos, self.sin)
-        weights = self.softmax(self.match(query, key) + self.future)
+        weights = self.softmax(self.mask(self.match(query, key), self.future))
         mixed = self.mix(weights, self.split_heads(self.value(x)))
-        return self.output(ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), x.shape))
+        return self.output(ops.reshape(self.heads_last(mixed, (0, 2, 1, 3)), x.shape))

@@ -13,24 +13,25 @@ from .config import Config, TrainingConfig
 from .data import VOCABULARY, Corpus
 from .model import Loss, Transformer
 from .operators import Operators
+from .sharding import build
 
 # The first steps are all printed, so that two runs can be compared.
 STEPS_SHOWN_SINGLY = 20
 
 
 class TrainStep(nn.Cell):
-    """Updates the weights, and returns the cross-entropy from before the update."""
+    """Updates the weights, and returns the losses from before the update."""
 
     def __init__(self, loss: Loss, config: TrainingConfig) -> None:
         super().__init__(auto_prefix=False)
         self.loss = loss
         self.optimizer = nn.AdamWeightDecay(loss.trainable_params(), Tensor(learning_rates(config)), beta2=0.99)
-        self.loss_and_gradients = ms.value_and_grad(loss, None, self.optimizer.parameters, has_aux=True)
+        self.loss_and_gradients = ms.value_and_grad(loss, None, self.optimizer.parameters)
 
     def construct(self, inputs: Tensor, targets: Tensor) -> Tensor:
         losses, gradients = self.loss_and_gradients(inputs, targets)
         self.optimizer(gradients)
-        return losses[1]
+        return losses
 
 
 def learning_rates(config: TrainingConfig) -> np.ndarray:
@@ -45,13 +46,14 @@ def flat_ids(sequences: np.ndarray) -> Tensor:
     return Tensor(sequences.astype(np.int32).ravel())
 
 
-def train(model: Transformer, corpus: Corpus, config: TrainingConfig) -> Iterator[float]:
+def train(loss: Loss, corpus: Corpus, config: TrainingConfig) -> Iterator[float]:
     """Take the steps one at a time, and yield the loss of each."""
-    step = TrainStep(Loss(model), config)
+    step = TrainStep(loss, config).set_train()
     batches = corpus.training_batches(config.batch, config.seed)
     for _ in range(config.steps):
         windows = next(batches)
-        yield float(step(flat_ids(windows[:, :-1]), flat_ids(windows[:, 1:])).asnumpy())
+        yield float(step(flat_ids(windows[:, :-1]), flat_ids(windows[:, 1:])).asnumpy()[0])
+    step.set_train(False)
 
 
 def predict(model: Transformer, sequences: np.ndarray) -> np.ndarray:
@@ -84,11 +86,11 @@ def sample(model: Transformer, config: Config) -> str:
     return "".join(letter if letter.isprintable() or letter in "\n\t" else "?" for letter in decoded)
 
 
-def train_with_progress(model: Transformer, corpus: Corpus, config: TrainingConfig) -> tuple[list[float], float]:
+def train_with_progress(objective: Loss, corpus: Corpus, config: TrainingConfig) -> tuple[list[float], float]:
     """Return every step's loss, and the seconds taken by all steps but the first, which compiles."""
     losses: list[float] = []
     reported, started, elapsed = 0, 0.0, 0.0
-    for step, loss in enumerate(train(model, corpus, config), 1):
+    for step, loss in enumerate(train(objective, corpus, config), 1):
         if not math.isfinite(loss):
             sys.exit(f"error: the loss is {loss} at step {step}; lower training.learning_rate")
         losses.append(loss)
@@ -100,16 +102,20 @@ def train_with_progress(model: Transformer, corpus: Corpus, config: TrainingConf
     return losses, elapsed
 
 
-def run(config: Config, corpus: Corpus, operators: Operators) -> None:
+def run(config: Config, corpus: Corpus, operators: Operators, on_cards: bool) -> None:
     """Train a new model, and print its progress, its scores and a sample."""
     ms.set_context(mode=ms.GRAPH_MODE)
     training = config.training
-    model = Transformer(config.model, training.batch, operators, training.seed)
+    loss = build(config, operators, on_cards)
+    model = loss.model
     size = sum(parameter.size for parameter in model.trainable_params())
     print(f"Text: {corpus.name}, {len(corpus.train):,} bytes to train on and {len(corpus.held_out):,} held out")
+    if (parallel := config.parallel).cards > 1:
+        splits = f"{parallel.data} data x {parallel.tensor} tensor x {parallel.expert} expert"
+        print(f"Cards: {splits}{'' if on_cards else ', imitated by one CPU process'}")
     print(f"Model: {size:,} parameters, on {operators.name}. Compiling...", flush=True)
 
-    losses, seconds = train_with_progress(model, corpus, training)
+    losses, seconds = train_with_progress(loss, corpus, training)
 
     last = losses[-math.ceil(len(losses) / 20) :]
     print(f"\nunigram entropy  {corpus.unigram_entropy():.3f} nats per byte")

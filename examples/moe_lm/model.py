@@ -1,5 +1,7 @@
 """The transformer and its loss."""
 
+from collections.abc import Callable
+
 import numpy as np
 from mindspore import Tensor, nn, ops
 
@@ -9,21 +11,26 @@ from .experts import RoutedExperts
 from .layers import Attention, FeedForward, Linear, OneHot
 from .operators import Operators
 
+# RoutedExperts, or something that takes the same arguments.
+Routed = Callable[[ModelConfig, int, Operators, np.random.Generator], nn.Cell]
+
 
 class Block(nn.Cell):
     """Attention, then routed experts beside one expert that every token shares."""
 
-    def __init__(self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator) -> None:
+    def __init__(
+        self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator, routed: Routed
+    ) -> None:
         super().__init__()
         self.attention_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
         self.attention = Attention(config, operators, random)
         self.expert_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
-        self.routed = RoutedExperts(config, tokens, operators, random)
+        self.routed = routed(config, tokens, operators, random)
         self.shared = FeedForward(config, random)
-        self.add_n = operators.add_n()
+        self.add, self.add_n = ops.Add(), operators.add_n()
 
     def construct(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        x = x + self.attention(self.attention_norm(x))
+        x = self.add(x, self.attention(self.attention_norm(x)))
         normed = self.expert_norm(x)
         routed, balance_loss = self.routed(normed)
         return self.add_n((x, routed, self.shared(normed))), balance_loss
@@ -32,13 +39,15 @@ class Block(nn.Cell):
 class Transformer(nn.Cell):
     """Maps the bytes of `batch` sequences, flattened, to next-byte logits and the balance loss."""
 
-    def __init__(self, config: ModelConfig, batch: int, operators: Operators, seed: int) -> None:
+    def __init__(
+        self, config: ModelConfig, batch: int, operators: Operators, seed: int, routed: Routed = RoutedExperts
+    ) -> None:
         super().__init__()
         random = np.random.default_rng(seed)
         self.one_hot = OneHot(VOCABULARY)
         self.embed = Linear(random, VOCABULARY, config.hidden, gain=4)
         self.blocks = nn.CellList(
-            [Block(config, batch * config.context, operators, random) for _ in range(config.layers)]
+            [Block(config, batch * config.context, operators, random, routed) for _ in range(config.layers)]
         )
         self.norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
         self.head = Linear(random, config.hidden, VOCABULARY)
@@ -53,15 +62,16 @@ class Transformer(nn.Cell):
 
 
 class Loss(nn.Cell):
-    """Returns what training minimises, and the part of it that is cross-entropy, in nats per byte."""
+    """Returns the vector of the cross-entropy, in nats per byte, and the balance loss. Training minimises its sum."""
 
     def __init__(self, model: Transformer) -> None:
         super().__init__()
         self.model = model
         self.one_hot = OneHot(VOCABULARY)
         self.cross_entropy = ops.SoftmaxCrossEntropyWithLogits()
+        self.sum, self.join = ops.ReduceSum(), ops.Concat()
 
-    def construct(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def construct(self, inputs: Tensor, targets: Tensor) -> Tensor:
         logits, balance_loss = self.model(inputs)
-        cross_entropy = self.cross_entropy(logits, self.one_hot(targets))[0].sum() * (1 / targets.shape[0])
-        return cross_entropy + balance_loss, cross_entropy
+        cross_entropy = self.sum(self.cross_entropy(logits, self.one_hot(targets))[0]) * (1 / targets.shape[0])
+        return self.join((ops.reshape(cross_entropy, (1,)), ops.reshape(balance_loss, (1,))))
