@@ -29,6 +29,17 @@ template <class T>
   }
 }
 
+// For a pass in address order that has reached these elements: asks for as many, a little further on.
+template <class T, class Count>
+[[gnu::always_inline]] inline void PrefetchAhead(const T *input, Count count) {
+  Prefetch(input + 2048 / sizeof(T), CountOf(count));
+}
+
+template <class T>
+[[gnu::always_inline]] inline void PrefetchPagesAhead(const T *output, int64_t count) {
+  PrefetchPages(output + 2 * kPageBytes / sizeof(T), count);
+}
+
 // The pages of a row, and the lines at its ends, which it shares with its neighbours and so cannot stream.
 template <class T>
 [[gnu::always_inline]] inline void PrefetchOutline(const T *row, int64_t count) {
@@ -42,6 +53,12 @@ template <class T>
 inline bool ShouldStream(int64_t bytes_moved, int64_t run_bytes) {
   constexpr int64_t kCacheBytes = 32 << 20;
   return kIsa != Isa::kPortable && bytes_moved >= kCacheBytes && run_bytes >= 8 * kLineBytes;
+}
+
+// The same for an output made of runs of `length` elements, which mostly follow each other and so complete their lines.
+template <class T>
+inline InPieces ShouldStreamRuns(const T *out, int64_t length, int64_t bytes_moved) {
+  return InPieces{ShouldStream(bytes_moved, bytes_moved) && ElementsUntil(16, out) == 0 && length % kLanes == 0};
 }
 
 // The part [begin, end) of `count` output elements that fills whole lines, or all of them if none is to be streamed.

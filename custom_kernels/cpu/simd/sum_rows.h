@@ -23,7 +23,7 @@ template <class T, class Weights>
         return Load(rows[row] + at, lanes) * weights[row];
       }
     };
-    PrefetchPages(out + at + 2 * kPageBytes / sizeof(T), 2 * kLanes);
+    PrefetchPagesAhead(out + at, 2 * kLanes);
     auto sum = term(0);
     for (int64_t row = 1; row < row_count; ++row) sum = sum + term(row);
     Store(out + at, sum, lanes, streamed);

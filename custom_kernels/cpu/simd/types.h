@@ -33,7 +33,12 @@ struct Pair {
 inline Pair operator+(Pair a, Pair b) { return {a.first + b.first, a.second + b.second}; }
 inline Pair operator-(Pair a, Pair b) { return {a.first - b.first, a.second - b.second}; }
 inline Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
+inline Pair operator+(Pair a, float b) { return {a.first + b, a.second + b}; }
 inline Pair operator*(Pair a, float b) { return {a.first * b, a.second * b}; }
+
+// For a sum over all lanes, where it does not matter which lane takes a term.
+inline void Accumulate(Pair &sum, Pair terms) { sum = sum + terms; }
+inline void Accumulate(Pair &sum, Floats terms) { sum.first += terms; }
 
 }  // namespace
 }  // namespace ms_ops::simd

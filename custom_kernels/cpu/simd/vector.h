@@ -136,6 +136,10 @@ inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, Streams stream = {}) {
 // Two whole vectors in the order that is cheapest for T, for elementwise work on tensors that all have that type.
 struct TwoVectors {};
 
+constexpr int64_t CountOf(TwoVectors) { return 2 * kLanes; }
+constexpr int64_t CountOf(AllLanes) { return kLanes; }
+constexpr int64_t CountOf(int64_t count) { return count; }
+
 template <class T>
 inline Pair Load(const T *from, TwoVectors) {
   if constexpr (std::is_same_v<T, BFloat16>) return LoadEvenOdd(from, AllLanes{});
@@ -169,9 +173,13 @@ inline void Copy(T *to, const T *from, int64_t count, Streams stream = {}) {
 }
 
 inline float SumOfLanes(Floats values) {
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
-  return sum;
+  typedef float Four __attribute__((vector_size(16)));
+  Four fours[kLanes / 4];
+  std::memcpy(fours, &values, sizeof values);
+  for (int half = kLanes / 8; half > 0; half /= 2) {
+    for (int index = 0; index < half; ++index) fours[index] += fours[index + half];
+  }
+  return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
 }
 
 // Single elements of a small tensor, whose dtype is not worth a template parameter.

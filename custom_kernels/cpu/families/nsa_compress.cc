@@ -1,0 +1,160 @@
+// Weighted sums over sliding windows of packed sequences, and their gradient.
+#include "cpu/runtime/parallel.h"
+#include "cpu/runtime/registry.h"
+#include "cpu/simd/memory.h"
+
+namespace ms_ops {
+namespace {
+
+using namespace simd;
+
+// Where the windows lie in an input of [rows, heads, head_size], and their weights.
+struct Windows {
+  Windows(const Call &call, const Tensor &input, const Tensor &weight)
+      : block(call.Int("block")), stride(call.Int("stride")), rows(input.shape[0]), heads(input.shape[1]),
+        head_size(input.shape[2]), row_size(heads * head_size), weights(weight.size()) {
+    for (int64_t end : call.Ints("ends")) {
+      const int64_t length = end - first_rows.back();
+      first_windows.push_back(first_windows.back() + (length < block ? 0 : (length - block) / stride + 1));
+      first_rows.push_back(end);
+    }
+    for (int64_t index = 0; index < weight.size(); ++index) weights[index] = ReadElement(weight, index);
+  }
+
+  int64_t count() const { return first_windows.back(); }
+
+  int64_t FirstRowOf(int64_t window) const {
+    const int64_t sequence = SequenceOf(first_windows, window);
+    return first_rows[sequence] + (window - first_windows[sequence]) * stride;
+  }
+
+  // `count` windows from `first` hold a row. Its place in the first is `place`, and `stride` less in each next one.
+  struct Cover {
+    int64_t first, count, place;
+  };
+
+  Cover CoverOf(int64_t row) const {
+    const int64_t sequence = SequenceOf(first_rows, row), position = row - first_rows[sequence];
+    const int64_t first = position < block ? 0 : (position - block) / stride + 1;
+    const int64_t end = std::min(position / stride + 1, first_windows[sequence + 1] - first_windows[sequence]);
+    if (first >= end) return {0, 0, 0};
+    return {first_windows[sequence] + first, end - first, position - first * stride};
+  }
+
+  static int64_t SequenceOf(const std::vector<int64_t> &firsts, int64_t index) {
+    return std::upper_bound(firsts.begin(), firsts.end(), index) - firsts.begin() - 1;
+  }
+
+  int64_t block, stride, rows, heads, head_size, row_size;
+  std::vector<float> weights;                            // [block, heads]
+  std::vector<int64_t> first_rows{0}, first_windows{0};  // Of each sequence, and then the totals.
+};
+
+// Writes the sum of weights[i * weight_step] * rows[i * row_step + column] over i < count.
+template <class T, class Visit>
+inline void WeightedSum(T *out, int64_t length, InPieces stream, const T *rows, int64_t row_step, const float *weights,
+                        int64_t weight_step, int64_t count, const Visit &visit) {
+  ForEachTwoVectors(0, length, [&](int64_t at, auto lanes) {
+    decltype(Load(rows, lanes)) sum{};
+    for (int64_t index = 0; index < count; ++index) {
+      visit(index, at, lanes);
+      sum = sum + Load(rows + index * row_step + at, lanes) * weights[index * weight_step];
+    }
+    Store(out + at, sum, lanes, stream);
+  });
+}
+
+// A thread takes neighbouring windows for a band of heads, so the rows that they share are still in its cache.
+template <class T>
+void Forward(const Call &call) {
+  if (call.outputs[0].size() == 0) return;
+  const Windows windows(call, call.inputs[0], call.inputs[1]);
+  const T *input = static_cast<const T *>(call.inputs[0].data);
+  T *output = static_cast<T *>(call.outputs[0].data);
+  constexpr int64_t kWindowBytes = 256 << 10;
+  const int64_t head_size = windows.head_size, row_size = windows.row_size, head_bytes = head_size * sizeof(T);
+  const int64_t band = std::clamp<int64_t>(kWindowBytes / (windows.block * head_bytes), 1, windows.heads);
+  const int64_t fresh = std::min(windows.block, windows.stride), shared = windows.block - fresh;
+  const InPieces stream = ShouldStreamRuns(output, head_size, windows.count() * (fresh + 1) * row_size * sizeof(T));
+  const auto compress = [&](int64_t first, int64_t last) __attribute__((flatten)) {
+    for (int64_t item = first; item < last; ++item) {
+      const int64_t window = item % windows.count(), first_head = item / windows.count() * band;
+      const T *rows = input + windows.FirstRowOf(window) * row_size;
+      for (int64_t head = first_head; head < std::min(first_head + band, windows.heads); ++head) {
+        const T *from = rows + head * head_size, *next = from + fresh * row_size;
+        WeightedSum(output + window * row_size + head * head_size, head_size, stream, from, row_size,
+                    &windows.weights[head], windows.heads, windows.block, [&](int64_t row, int64_t at, auto lanes) {
+                      if (row >= shared) Prefetch(next + row * row_size + at, CountOf(lanes));
+                    });
+      }
+    }
+  };
+  ParallelFor(DivideRoundingUp(windows.heads, band) * windows.count(), windows.block * band * head_bytes, compress);
+}
+
+template <class T>
+inline float Dot(const T *left, const T *right, int64_t count) {
+  Pair sum{};
+  ForEachTwoVectors(0, count,
+                    [&](int64_t at, auto lanes) { Accumulate(sum, Load(left + at, lanes) * Load(right + at, lanes)); });
+  return SumOfLanes(sum.first + sum.second);
+}
+
+// One pass over the rows. They are cut into parts by the shape alone, and each part has its own sums for d_weight.
+template <class T>
+void Backward(const Call &call) {
+  const Windows windows(call, call.inputs[1], call.inputs[2]);
+  const T *output_grad = static_cast<const T *>(call.inputs[0].data);
+  const T *input = static_cast<const T *>(call.inputs[1].data);
+  T *d_input = static_cast<T *>(call.outputs[0].data);
+  const int64_t heads = windows.heads, head_size = windows.head_size, row_size = windows.row_size;
+  const int64_t size = call.inputs[1].size(), weight_count = windows.weights.size();
+  constexpr int64_t kMostParts = 64, kElementsPerSum = 256, kBandElements = 8192;
+  const int64_t parts = size ? std::clamp<int64_t>(size / weight_count / kElementsPerSum, 1, kMostParts) : 0;
+  const int64_t band = DivideRoundingUp(kBandElements, std::max<int64_t>(head_size, 1));
+  const InPieces stream = ShouldStreamRuns(d_input, head_size, 2 * size * sizeof(T));
+  std::vector<double> partial(parts * weight_count);
+
+  const auto differentiate = [&](int64_t part, int64_t first_head) __attribute__((flatten)) {
+    double *sums = &partial[part * weight_count];
+    for (int64_t row = windows.rows * part / parts; row < windows.rows * (part + 1) / parts; ++row) {
+      const Windows::Cover cover = windows.CoverOf(row);
+      const int64_t step = cover.count > 1 ? -windows.stride * heads : 0;
+      for (int64_t head = first_head; head < std::min(first_head + band, heads); ++head) {
+        const int64_t at = row * row_size + head * head_size, place = cover.place * heads + head;
+        const T *grads = cover.count ? output_grad + cover.first * row_size + head * head_size : nullptr;
+        PrefetchAhead(input + at, head_size);
+        PrefetchPagesAhead(d_input + at, head_size);
+        for (int64_t index = 0; index < cover.count; ++index) {
+          sums[place + index * step] += Dot(grads + index * row_size, input + at, head_size);
+        }
+        WeightedSum(d_input + at, head_size, stream, grads, row_size, &windows.weights[place], step, cover.count,
+                    [](auto...) {});
+      }
+    }
+  };
+  const int64_t items = parts * DivideRoundingUp(heads, band);
+  ParallelFor(items, 2 * size * sizeof(T) / std::max<int64_t>(items, 1), [&](int64_t first, int64_t last) {
+    for (int64_t item = first; item < last; ++item) differentiate(item % parts, item / parts * band);
+  });
+
+  for (int64_t index = 0; index < weight_count; ++index) {
+    double sum = 0;
+    for (int64_t part = 0; part < parts; ++part) sum += partial[part * weight_count + index];
+    WriteElement(call.outputs[1], index, sum);
+  }
+}
+
+void NsaCompress(const Call &call) {
+  WithFloatType(call.inputs[0].dtype, [&](auto type) { Forward<decltype(type)>(call); });
+}
+
+void NsaCompressGrad(const Call &call) {
+  WithFloatType(call.inputs[0].dtype, [&](auto type) { Backward<decltype(type)>(call); });
+}
+
+MS_OPS_KERNEL("nsa_compress", NsaCompress);
+MS_OPS_KERNEL("nsa_compress_grad", NsaCompressGrad);
+
+}  // namespace
+}  // namespace ms_ops

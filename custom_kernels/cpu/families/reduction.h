@@ -1,0 +1,217 @@
+// Sums over any set of axes, and the pass that spreads what follows from them back over the tensor.
+#pragma once
+#include <array>
+#include <functional>
+
+#include "cpu/runtime/parallel.h"
+#include "cpu/simd/memory.h"
+
+namespace ms_ops {
+namespace {
+
+using namespace simd;
+
+constexpr int kMaxRank = 8;
+constexpr int64_t kMaxColumns = 1024;
+
+// Some of a tensor's axes, innermost first, numbered as one.
+class Axes {
+ public:
+  void Add(int64_t size, int64_t stride) {
+    sizes_[rank_] = size;
+    strides_[rank_++] = stride;
+    count_ *= size;
+  }
+  int64_t count() const { return count_; }
+  int64_t Offset(int64_t index) const {
+    int64_t offset = 0;
+    int axis = 0;
+    for (; axis + 1 < rank_; index /= sizes_[axis++]) offset += index % sizes_[axis] * strides_[axis];
+    return offset + index * strides_[axis];
+  }
+
+ private:
+  int rank_ = 0;
+  int64_t count_ = 1, sizes_[kMaxRank] = {}, strides_[kMaxRank] = {};
+};
+
+// Elements whose sums are taken together: `columns` neighbouring sums, from number `first_sum` in row-major order.
+// They lie in contiguous pieces, of which this covers [first_piece, last_piece).
+struct Tile {
+  int64_t offset, first_sum, columns, first_piece, last_piece;
+};
+
+// How a non-empty tensor is cut up. It depends on the shape alone, and so does the order of every sum.
+// If the innermost axis is summed ("along"), a tile has one sum. Otherwise each piece has one element of each sum.
+struct Reduction {
+  // Bit i of `summed_axes` stands for axis i. Tiles are narrowed towards `tile_elements`.
+  Reduction(const Tensor &tensor, unsigned summed_axes, int64_t tile_elements = INT64_MAX) {
+    if (tensor.rank > kMaxRank) throw std::invalid_argument("the CPU kernel needs a rank of at most 8");
+    int64_t stride = 1;
+    for (int axis = tensor.rank - 1; axis >= 0;) {
+      const bool summed = summed_axes >> axis & 1;
+      int64_t size = 1;
+      for (; axis >= 0 && (tensor.shape[axis] == 1 || (summed_axes >> axis & 1) == summed); --axis) {
+        size *= tensor.shape[axis];
+      }
+      if (stride == 1) {
+        along = summed;
+        length = size;
+      } else {
+        (summed ? runs : groups).Add(size, stride);
+      }
+      stride *= size;
+    }
+    // A lane adds up 64 terms in fp32 at most; the rest of a sum is in fp64.
+    width = along ? 128 * kLanes : std::clamp<int64_t>(tile_elements / runs.count() / 256 * 256, 256, kMaxColumns);
+    cuts = DivideRoundingUp(length, width);
+    width = std::min(width, length);
+    tiles = groups.count() * (along ? 1 : cuts);
+    pieces = runs.count() * (along ? cuts : 1);
+    constexpr int64_t kEnoughTiles = 16, kEnoughParts = 64, kSmallestPart = 64 << 10;
+    if (tiles < kEnoughTiles) parts = std::clamp<int64_t>(pieces * width / kSmallestPart, 1, kEnoughParts / tiles);
+  }
+
+  Tile TileAt(int64_t index) const {
+    if (along) return {groups.Offset(index), index, 1, 0, pieces};
+    const int64_t group = index / cuts, column = index % cuts * width;
+    return {groups.Offset(group) + column, group * length + column, std::min(width, length - column), 0, pieces};
+  }
+
+  // Calls body(tile, index) in parallel for each part of each tile. `element_bytes` is the traffic per element.
+  template <class Body>
+  void ForEachPart(int64_t element_bytes, const Body &body) const {
+    ParallelFor(tiles * parts, pieces * width / parts * element_bytes, [&](int64_t first, int64_t last) {
+      for (int64_t index = first; index < last; ++index) {
+        Tile tile = TileAt(parts == 1 ? index : index / parts);
+        if (parts > 1) {
+          tile.first_piece = pieces * (index % parts) / parts;
+          tile.last_piece = pieces * (index % parts + 1) / parts;
+        }
+        body(tile, index);
+      }
+    });
+  }
+
+  // Calls body(offset, count) for each piece.
+  template <class Body>
+  [[gnu::always_inline]] void ForEachPiece(const Tile &tile, const Body &body) const {
+    int64_t run = tile.first_piece, start = 0;
+    if (along && run > 0) {
+      start = run % cuts * width;
+      run /= cuts;
+    }
+    for (int64_t piece = tile.first_piece; piece < tile.last_piece; ++piece) {
+      body(tile.offset + runs.Offset(run) + start, along ? std::min(width, length - start) : tile.columns);
+      start += width;
+      if (!along || start >= length) start = 0, ++run;
+    }
+  }
+
+  bool along = false;
+  int64_t length = 1;  // Of the innermost axis, merged with its like. `groups` and `runs` hold the other axes.
+  Axes groups, runs;   // Kept, and summed.
+  int64_t width, cuts;  // The innermost axis is cut into `cuts` stretches of `width`.
+  int64_t tiles, pieces, parts = 1;  // When tiles are few, threads share each one in parts.
+};
+
+// A tile's values for each of kCount sums, or of kCount coefficients.
+template <class Number, size_t kCount>
+using Columns = Number[kCount][kMaxColumns];
+
+// `terms(offset, lanes)` returns a std::array of one vector per sum. Lanes that are not in use must be zero.
+template <size_t kSums, class Terms>
+inline void SumAlong(const Reduction &plan, const Tile &tile, const Terms &terms, Columns<double, kSums> &sums) {
+  for (auto &sum : sums) sum[0] = 0;
+  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count) {
+    Pair lanes_of[kSums] = {};
+    ForEachTwoVectors(offset, offset + count, [&](int64_t at, auto lanes) {
+      const auto values = terms(at, lanes);
+      for (size_t sum = 0; sum < kSums; ++sum) Accumulate(lanes_of[sum], values[sum]);
+    });
+    for (size_t sum = 0; sum < kSums; ++sum) sums[sum][0] += SumOfLanes(lanes_of[sum].first + lanes_of[sum].second);
+  });
+}
+
+template <size_t kSums, class Terms>
+inline void SumAcross(const Reduction &plan, const Tile &tile, const Terms &terms, Columns<double, kSums> &sums) {
+  constexpr int64_t kRowsAtOnce = 4, kRowsInFloat32 = 64;
+  const int64_t columns = tile.columns, padded = DivideRoundingUp(columns, kLanes) * kLanes;
+  alignas(kLineBytes) Columns<float, kSums> block;
+  for (auto &sum : sums) std::fill_n(sum, columns, 0);
+  for (int64_t row = tile.first_piece; row < tile.last_piece;) {
+    for (auto &sum : block) std::fill_n(sum, padded, 0);
+    for (const int64_t end = std::min(row + kRowsInFloat32, tile.last_piece); row < end;) {
+      int64_t offsets[kRowsAtOnce], rows = 0;
+      while (rows < kRowsAtOnce && row < end) offsets[rows++] = tile.offset + plan.runs.Offset(row++);
+      ForEachVector(0, columns, [&](int64_t at, auto lanes) {
+        Floats totals[kSums];
+        for (size_t sum = 0; sum < kSums; ++sum) totals[sum] = Load(block[sum] + at, AllLanes{});
+        for (int64_t index = 0; index < rows; ++index) {
+          const auto values = terms(offsets[index] + at, lanes);
+          for (size_t sum = 0; sum < kSums; ++sum) totals[sum] += values[sum];
+        }
+        for (size_t sum = 0; sum < kSums; ++sum) Store(block[sum] + at, totals[sum], AllLanes{});
+      });
+    }
+    for (size_t sum = 0; sum < kSums; ++sum) {
+      for (int64_t column = 0; column < columns; ++column) sums[sum][column] += block[sum][column];
+    }
+  }
+}
+
+// Calls finish(tile, sums) for each part of each tile, with the sums of the whole tile. Where a tile has one part,
+// that follows at once, while its elements are in the cache.
+template <size_t kSums, class Terms, class Finish>
+void Reduce(const Reduction &plan, int64_t element_bytes, const Terms &terms, const Finish &finish) {
+  const int64_t columns = plan.along ? 1 : plan.width;
+  std::vector<double> partial(plan.parts > 1 ? plan.tiles * plan.parts * kSums * columns : 0);
+  const auto partial_of = [&](int64_t index, size_t sum) { return &partial[(index * kSums + sum) * columns]; };
+  plan.ForEachPart(element_bytes, [&](const Tile &tile, int64_t index) __attribute__((flatten)) {
+    Columns<double, kSums> sums;
+    if (plan.along) {
+      SumAlong(plan, tile, terms, sums);
+    } else {
+      SumAcross(plan, tile, terms, sums);
+    }
+    if (plan.parts == 1) return finish(tile, sums);
+    for (size_t sum = 0; sum < kSums; ++sum) std::copy_n(sums[sum], tile.columns, partial_of(index, sum));
+  });
+  if (plan.parts == 1) return;
+  for (int64_t index = 0; index < plan.tiles * plan.parts; ++index) {
+    if (index % plan.parts == 0) continue;
+    double *total = partial_of(index - index % plan.parts, 0);
+    std::transform(total, total + kSums * columns, partial_of(index, 0), total, std::plus<>());
+  }
+  plan.ForEachPart(element_bytes, [&](const Tile &tile, int64_t index) {
+    Columns<double, kSums> sums;
+    for (size_t sum = 0; sum < kSums; ++sum) {
+      std::copy_n(partial_of(index - index % plan.parts, sum), tile.columns, sums[sum]);
+    }
+    finish(tile, sums);
+  });
+}
+
+// Writes formula(offset, lanes, coefficient) over the tile, where coefficient(i) is that of each element's column.
+template <size_t kCount, class T, class Formula>
+[[gnu::flatten]] inline void Spread(const Reduction &plan, const Tile &tile, const Columns<float, kCount> &coefficients,
+                                    T *out, InPieces stream, Formula formula) {
+  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count) {
+    PrefetchPagesAhead(out + offset, count);
+    if (plan.along) {
+      std::array<float, kCount> scalars;
+      for (size_t index = 0; index < kCount; ++index) scalars[index] = coefficients[index][0];
+      ForEachTwoVectors(offset, offset + count, [&](int64_t at, auto lanes) {
+        Store(out + at, formula(at, lanes, [&](size_t index) { return scalars[index]; }), lanes, stream);
+      });
+    } else {
+      ForEachVector(0, count, [&](int64_t at, auto lanes) {
+        const auto coefficient = [&](size_t index) { return Load(coefficients[index] + at, lanes); };
+        Store(out + offset + at, formula(offset + at, lanes, coefficient), lanes, stream);
+      });
+    }
+  });
+}
+
+}  // namespace
+}  // namespace ms_ops
