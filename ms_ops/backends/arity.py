@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
+import os
 from collections.abc import Callable
 from typing import Any
+
+_spellings = itertools.count(1)
 
 
 def with_arity(count: int, function: Callable[..., Any], *others: str) -> Callable[..., Any]:
@@ -22,8 +26,10 @@ def _wrapper(count: int, others: str) -> Callable[..., Any]:
         f"        return function(({inputs}), {others})\n",
         "    return spread\n",
     ]
-    # MindSpore compiles a function from its source text, which it looks up here.
-    filename = f"<ms_ops: {count} inputs, {others}>"
+    # MindSpore compiles a function from its source text, which it looks up here. It warns unless the name is that of a
+    # real file, so each text gets its own spelling of this file's path.
+    directory, name = os.path.split(__file__)
+    filename = os.path.join(directory, *["."] * next(_spellings), name)
     linecache.cache[filename] = (0, None, lines, filename)
     namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile("".join(lines), filename, "exec"), namespace)

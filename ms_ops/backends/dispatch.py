@@ -79,8 +79,9 @@ def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: A
 
 def _only_into_a_parameter(operator: Operator, launch: Launch) -> Launch:
     message = (
-        f"{operator.label}: in a graph {operator.inputs[0].name} must be a Parameter, got a view or another Tensor, where "
-        "the write would be lost. Auto-parallel hands over a copy too, unless shard() gives the Parameter's own layout."
+        f"{operator.label}: in a graph {operator.inputs[0].name} must be a Parameter, got a view or another Tensor, "
+        "where the write would be lost. Auto-parallel hands over a copy too, unless shard() gives the Parameter's "
+        "own layout."
     )
 
     def checked(tensors: Any, settings: Any) -> Any:

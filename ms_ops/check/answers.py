@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from mindspore import Tensor
+from mindspore import Parameter, Tensor, ops
 
 import ms_ops
 
@@ -59,6 +59,32 @@ def _combined(rows: np.ndarray, probs: np.ndarray) -> np.ndarray:
     return np.einsum("tk,tkh->th", probs, rows[_ROW_OF_SLOT].reshape(3, 2, -1))
 
 
+def _nsa_compress(x: Tensor, weight: Tensor) -> Tensor:
+    return ms_ops.nsa_compress(x, weight, 16, 16, actual_seq_len=(16, 35))
+
+
+def _l2_normalize(x: Tensor) -> Tensor:
+    return ms_ops.l2_normalize(x, (0, 2))
+
+
+def _in_training_reduce(x: Tensor) -> Tensor:
+    total, squares = ms_ops.in_training_reduce_v2(x)
+    return total + squares
+
+
+def _tensor_move(x: Tensor) -> Tensor:
+    return ms_ops.tensor_move(x)
+
+
+def _assign() -> Answer:
+    target = Parameter(np.zeros((2, 8), np.float32), name="target", requires_grad=False)
+
+    def ours(x: Tensor) -> Tensor:  # only the last x has a gradient
+        return ms_ops.assign(target, x) - ops.stop_gradient(x) + x
+
+    return Answer("assign", ours, lambda x: x, [(2, 8)])
+
+
 ANSWERS = [
     *map(_rope, _ROTATIONS),
     Answer("add_n", _add_n, lambda a, b, c: a + b + c, [(2, 8)] * 3),
@@ -71,4 +97,15 @@ ANSWERS = [
         lambda rows, probs: _combined(np.pad(rows, ((1, 1), (0, 0))), probs),
         [(4, 8), (3, 2)],
     ),
+    Answer(
+        "nsa_compress",
+        _nsa_compress,
+        lambda x, weight: np.einsum("cjnd,jn->cnd", x[:32].reshape(2, 16, 1, 16), weight),
+        [(35, 1, 16), (16, 1)],
+        np.float16,
+    ),
+    Answer("l2_normalize", _l2_normalize, lambda x: x / np.sqrt((x * x).sum((0, 2), keepdims=True)), [(2, 3, 8)]),
+    Answer("in_training_reduce_v2", _in_training_reduce, lambda x: (x + x * x).sum(2, keepdims=True), [(2, 3, 8)]),
+    Answer("tensor_move", _tensor_move, lambda x: x, [(2, 8)]),
+    _assign(),
 ]

@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from mindspore import Tensor, ops
+from mindspore.ops.auto_generate import gen_ops_prim
 
 from ..backends.dispatch import bind, eager_call
 from ..backends.private_api import is_compiling, is_part_of_another, is_recording_gradients, no_gradients
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
-from ..core.routes import Aclnn, Routes
+from ..core.routes import Aclnn, Routes, composed
 from ..parallel.graph import distributed
 from ..parallel.sharded_cell import ShardedCell
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _DTYPES = (*FLOATS, "float64", *_INTEGERS, "bool", "complex64")
+_inplace_copy = gen_ops_prim.InplaceCopy()
 
 
 def _rule(call: Call) -> Rule:
@@ -29,6 +31,12 @@ def _move_backward(tensors: Any, settings: Any, y: Tensor, dy: Tensor) -> tuple[
 
 def _assign_backward(tensors: Any, settings: Any, done: Tensor, gradient: Tensor) -> tuple[Any, ...]:
     return None, None
+
+
+def _copied_in_place(tensors: Any, settings: Any) -> Tensor:
+    value = tensors[1].contiguous()  # a transposed view of `ref` would be overwritten while it is read
+    _inplace_copy(tensors[0], value)
+    return value
 
 
 TENSOR_MOVE = Operator(
@@ -46,7 +54,10 @@ ASSIGN = Operator(
     outputs=(Output("done", like="ref"),),  # one element, because a primitive must have an output
     rule=_rule,
     kernel=Kernel("assign"),
-    ascend=Routes(Aclnn("aclnnInplaceCopy", "tensor ref, tensor value")),
+    ascend=composed(
+        "MindSpore's own binding calls aclnnInplaceCopy, because a Custom one would hand CANN an output too many",
+        lambda call: _copied_in_place,
+    ),
     backward=_assign_backward,
 )
 _local_move, _move, _assign = bind(TENSOR_MOVE), distributed(TENSOR_MOVE), distributed(ASSIGN)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
 from ..core.call import Call
@@ -32,7 +32,9 @@ def _rule(call: Call) -> Rule:
 def _spatial_sum(values: Tensor, data_format: str) -> Tensor:
     first = 2 if data_format == "NCHW" else 1
     end = values.ndim + first - 2
-    return _sum_keeping_axes(values, tuple(range(first, end)) if ops.isconstant(end) else ops.arange(first, end))
+    return _sum_keeping_axes(
+        values, tuple(range(first, end)) if ops.isconstant(end) else mint.arange(first, end, dtype=ms.int64)
+    )
 
 
 def _composed(tensors: Any, settings: Any) -> tuple[Tensor, Tensor]:

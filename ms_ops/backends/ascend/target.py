@@ -39,7 +39,8 @@ def has_function(name: str) -> bool:
 
 class ThisTarget:
     def __init__(self) -> None:
-        soc = soc_version()
+        # A compile-only run has no chip to ask, so it gets the one with the tightest limits.
+        soc = soc_version() or ("ascend910b" if os.environ.get("MS_SIMULATION_LEVEL") else "")
         if soc not in CHIPS:
             raise RuntimeError(f"ms_ops knows the limits of {', '.join(CHIPS)}, but the chip is {soc!r}")
         self.chip = CHIPS[soc]
