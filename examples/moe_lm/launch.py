@@ -41,5 +41,3 @@ def open_device(on_cards: bool, single: bool) -> Iterator[None]:
     is_silent = on_cards and communication.get_rank() > 0
     with contextlib.redirect_stdout(io.StringIO()) if is_silent else contextlib.nullcontext():
         yield
-    if on_cards:
-        communication.release()
