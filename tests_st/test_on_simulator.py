@@ -15,7 +15,7 @@ PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-n0", "-q", "--device", "As
 GRAPHS = {"910B": "not graph", "950": "not jit"}
 # The other generic suites end before a device is reached.
 SUITES = {
-    "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples"],
+    "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples", "assign"],
     "gradients": ["gradients"],
     "dynamic shapes": ["dynamic_shapes"],
 }
@@ -56,13 +56,16 @@ def test_each_detour_is_needed(soc):
 
 
 def test_each_detour_has_a_case():
-    declared = {detour.name for operator in DECLARED.values() for detour in (EMPTY, *operator.ascend.detours)}
+    # An operator without an aclnn function is always composed, so it has nothing to take out.
+    routes = [operator.ascend for operator in DECLARED.values() if operator.ascend.aclnn]
+    declared = {detour.name for each in routes for detour in (EMPTY, *each.detours)}
     assert declared == {case.detour for case in CASES} | TESTED_ELSEWHERE
 
 
 @pytest.mark.parametrize(("options", "is_steady"), [([], True), (["--without-the-detour"], False)])
-def test_memory_is_steady_while_row_range_changes(options, is_steady):
-    run = simulate("-m", "tests_st.ascend.memory", *options)
+@pytest.mark.parametrize("setting", ["row_range", "actual_seq_len"])
+def test_memory_is_steady_while_a_setting_changes(setting, options, is_steady):
+    run = simulate("-m", "tests_st.ascend.memory", setting, *options)
     assert_succeeded(run)
     assert (int(run.stdout.splitlines()[-1]) < 1000) == is_steady, run.stdout
 

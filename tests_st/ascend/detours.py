@@ -11,6 +11,7 @@ from ms_ops.backends.ascend import routing
 from ms_ops.core.declaration import OPERATORS as DECLARED
 from tests_st.cases import BY_NAME
 from tests_st.cases.moe import Routing
+from tests_st.cases.nsa import SHORT_IN_THE_MIDDLE, Packing
 from tests_st.harness.jobs import Call
 from tests_st.harness.running import build_dynamic, check, check_results, context_for, feed, read
 from tests_st.harness.table import Random, Sample
@@ -66,9 +67,14 @@ CASES = [
     Case("one token per slot", "moe_token_unpermute_grad", WIDE.unpermute_grad()),
     Case("padded", "moe_token_unpermute_grad", DROPPED.unpermute_grad()),
     Case("as unpermute's gradient", "moe_token_unpermute_with_ep_grad", WIDE.unpermute_with_ep_grad()),
+    Case("no window", "nsa_compress", Packing((15,)).forward(), "float16"),
+    Case("gathered and summed", "nsa_compress", Packing((16,)).forward()),
+    Case("gathered and summed", "nsa_compress_grad", Packing((24,), block=24).backward(), "float16"),
+    Case("gathered and summed", "nsa_compress", Packing((16,)).forward(), "float16", chip="950"),
+    Case("gathered around a gap", "nsa_compress_grad", SHORT_IN_THE_MIDDLE.backward(), "float16"),
 ]
-# It saves memory and changes no result, so the test of memory.py is the one that fails without it.
-TESTED_ELSEWHERE = {"window moved to row 0"}
+# These save memory and change no result, so the test of memory.py is the one that fails without them.
+TESTED_ELSEWHERE = {"window moved to row 0", "MindSpore's binding"}
 
 
 def take_out(names):

@@ -1,4 +1,4 @@
-"""Prints how many bytes the process grows by per call, while every call has a new row_range of one length."""
+"""Prints how many bytes the process grows by per call, while the setting named by the first argument keeps changing."""
 
 import sys
 
@@ -9,21 +9,46 @@ import psutil
 import ms_ops
 from ms_ops.backends.ascend import target
 
-WARM_UP, LENGTH = 4500, 4  # enough to fill every bounded cache
+WARM_UP = 4500  # enough to fill every bounded cache
 
 
-def main(count, warm_up):
+def row_range(steps):
+    """Returns a function that makes the call of a step, and one that tells whether its result is right."""
+    length = 4
+    sorted_indices = ms.Tensor(np.arange(steps + length, dtype=np.int32))
+    rows = ms.Tensor(np.ones((length, 1), np.float32))
+
+    def call(step):
+        return ms_ops.moe_token_unpermute_with_ep(rows, sorted_indices, num_topk=1, row_range=(step, step + length))
+
+    return call, lambda step, result: np.flatnonzero(result).tolist() == list(range(step, step + length))
+
+
+def actual_seq_len(steps):
+    """Every step packs one window into the same tokens. The digits of the step are the lengths of the rest."""
+    tokens = ms.Tensor(np.arange(80).repeat(16).reshape(80, 1, 16), ms.float16)
+    weight = ms.Tensor(np.eye(64, 1), ms.float16)
+
+    def short_ends(step):
+        return np.cumsum([int(digit) for digit in np.base_repr(step + 3**9, 3)[-9:]]).clip(max=16).tolist()
+
+    def call(step):
+        ends = (*short_ends(step), 80)
+        compressed = ms_ops.nsa_compress(tokens, weight, 64, 32, actual_seq_len=ends)
+        return ms_ops.nsa_compress_grad(compressed, tokens, weight, 64, 32, actual_seq_len=ends)[0]
+
+    # The weight picks the window's first token, and the gradient puts it back.
+    return call, lambda step, result: (result == tokens.asnumpy() * (tokens.asnumpy() == short_ends(step)[-1])).all()
+
+
+def main(setting, count, warm_up):
     ms.set_device("Ascend")
-    slots = warm_up + count + LENGTH
-    sorted_indices = ms.Tensor(np.arange(slots, dtype=np.int32))
-    rows = ms.Tensor(np.ones((LENGTH, 1), np.float32))
+    call, is_right = {"row_range": row_range, "actual_seq_len": actual_seq_len}[setting](warm_up + count)
 
-    def resident_after(starts):
-        for start in starts:
-            result = ms_ops.moe_token_unpermute_with_ep(
-                rows, sorted_indices, num_topk=1, row_range=(start, start + LENGTH)
-            )
-        assert np.flatnonzero(result.asnumpy()).tolist() == list(range(start, start + LENGTH))
+    def resident_after(steps):
+        for step in steps:
+            result = call(step)
+        assert is_right(step, result.asnumpy())
         return psutil.Process().memory_info().rss
 
     before = resident_after(range(warm_up))
@@ -33,6 +58,6 @@ def main(count, warm_up):
 if __name__ == "__main__":
     if "--without-the-detour" in sys.argv:
         target._REMEMBERED_VALUES_PER_OPERATOR = sys.maxsize
-        main(500, 100)
+        main(sys.argv[1], 500, 100)
     else:
-        main(10_000, WARM_UP)
+        main(sys.argv[1], 10_000, WARM_UP)

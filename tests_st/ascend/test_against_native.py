@@ -7,6 +7,7 @@ from mindspore import ops
 from mindspore.ops.auto_generate import gen_ops_prim
 
 import ms_ops
+from ms_ops.backends.ascend.target import this_target
 from tests_st.ascend_sim.calls import recording
 
 native_rope = gen_ops_prim.RotaryPositionEmbedding()
@@ -23,9 +24,22 @@ PAIRS = {
     "unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED, [3, 2]]),
     "unpermute without probs": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED]),
 }
+ENDS, NSA = (48, 80), [[80, 3, 16], [32, 3], 32, 16]
+NSA_PAIRS = {
+    "forward": (
+        lambda *arguments: ms_ops.nsa_compress(*arguments, actual_seq_len=ENDS),
+        lambda *arguments: gen_ops_prim.nsa_compress_op(*arguments, ENDS),
+        NSA,
+    ),
+    "backward": (
+        lambda *arguments: ms_ops.nsa_compress_grad(*arguments, actual_seq_len=ENDS),
+        lambda *arguments: gen_ops_prim.nsa_compress_grad_op(*arguments, ENDS),
+        [[3, 3, 16], *NSA],
+    ),
+}
 
 
-def last_launch(function, arguments, compiled):
+def last_launch(function, arguments, compiled, dtype=ms.float32):
     """The second call, on other buffers, goes through a cached executor."""
 
     def called(*inputs):
@@ -33,7 +47,7 @@ def last_launch(function, arguments, compiled):
 
     run, kept = ms.jit(called) if compiled else called, []
     for _ in range(2):
-        inputs = [ms.Tensor(np.ones(each), ms.float32) if isinstance(each, list) else each for each in arguments]
+        inputs = [ms.Tensor(np.ones(each), dtype) if isinstance(each, list) else each for each in arguments]
         with recording() as launches:
             kept.append((inputs, run(*inputs)))
     (launch,) = [each for each in launches if each.function != "aclnnCast"]  # the native unpermute widens its probs
@@ -48,6 +62,19 @@ def last_launch(function, arguments, compiled):
 def test_same_arguments_and_tensor_indices(name, compiled):
     ours, native, arguments = PAIRS[name]
     assert last_launch(ours, arguments, compiled) == last_launch(native, arguments, compiled)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", NSA_PAIRS)
+def test_nsa_has_the_same_arguments(name, compiled):
+    ours, native, arguments = NSA_PAIRS[name]
+    if this_target().chip.name == "910B":
+        assert last_launch(ours, arguments, compiled, ms.float16) == last_launch(
+            native, arguments, compiled, ms.float16
+        )
+    else:
+        with pytest.raises(RuntimeError, match="aclnnNsaCompress"):
+            last_launch(native, arguments, compiled, ms.float16)
 
 
 def test_control_another_mode_differs():

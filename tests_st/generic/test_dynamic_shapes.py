@@ -1,5 +1,6 @@
 """One compiled graph serves sizes and settings that change every step."""
 
+import numpy as np
 import pytest
 
 from tests_st.harness.controls import CONTROL, WRONG_REFERENCE, wrong_values
@@ -23,7 +24,10 @@ every_placeholder = pytest.mark.parametrize("placeholder", [unknown_sizes, unkno
 def jobs_of(operator, series, dtype):
     settings = [name for name, value in series[0].arguments.items() if not tensors_in(value)]
     varying = [name for name in settings if len({repr(sample.arguments[name]) for sample in series}) > 1]
-    samples = [sample.but(**{name: Mutable(sample.arguments[name]) for name in varying}) for sample in series]
+    resized = {name: len({np.size(sample.arguments[name]) for sample in series}) > 1 for name in varying}
+    samples = [
+        sample.but(**{name: Mutable(sample.arguments[name], resized[name]) for name in varying}) for sample in series
+    ]
     return [Call(operator, sample.filled(dtype)) for sample in samples]
 
 

@@ -7,8 +7,9 @@ import pytest
 import ms_ops
 from tests_st.cases import BY_NAME
 from tests_st.harness.arrays import cast, to_tensor, widen
-from tests_st.harness.jobs import Call, Gradient
-from tests_st.harness.running import run
+from tests_st.harness.jobs import Call, Gradient, Mutable
+from tests_st.harness.refusing import own_words
+from tests_st.harness.running import check, run
 from tests_st.harness.selection import every_mode
 
 
@@ -118,6 +119,68 @@ def test_add_n_accumulates_in_fp32(mode):
         return call("add_n", tensors=[cast([term] * 35, dtype) for term in terms]), [large + 4] * 35
 
     expect(mode, *(case(*kind, at) for kind in (("float16", 2048), ("bfloat16", 256)) for at in range(5)))
+
+
+@every_mode
+def test_epsilon_floors_the_gradient_as_it_does_the_value(mode):
+    def gradient(x, dy):
+        job = Gradient(call("l2_normalize", x=floats([x]), axis=1))
+        job.inputs[-1] = floats([dy])
+        return job
+
+    # The sums of squares are 0, 0.25, 0.81 and 1.21 times epsilon, then far above it.
+    rows = [0, 0], [0.003, 0.004], [0.009, 0], [0.011, 0], [3, 4]
+    answers = [100, 100], [100, 100], [100, 100], [0, 1 / 0.011], [0.032, -0.024]
+    results = run([gradient(row, [1, 1]) for row in rows], mode)
+    np.testing.assert_allclose([dx[0] for (dx,) in results], answers, rtol=1e-5, atol=2e-5)
+
+
+@every_mode
+def test_squares_may_leave_the_range_of_fp16(mode):
+    def normalized(values, **settings):
+        return call("l2_normalize", x=cast(values, "float16"), axis=0, **settings)
+
+    large, tiny = normalized([300, 400]), normalized([3 * 2.0**-20, 4 * 2.0**-20], epsilon=1e-20)
+    moments = call("in_training_reduce_v2", x=cast([[[60000, 60000]]], "float16"))
+    expect(mode, (large, cast([0.6, 0.8], "float16")), (tiny, cast([0.6, 0.8], "float16")))
+    check([moments, Gradient(large), Gradient(normalized([60000, -60000]))], mode)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_sums_over_a_million_elements_do_not_drift(dtype):
+    """A running fp32 sum of equal terms rounds the same way at every step, and ends up wrong by a percent."""
+    x = cast(np.tile([0.1, 1.7], (1, 1024, 1024, 1)), dtype)
+    channels_first = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+    jobs = [call("in_training_reduce_v2", x=x, data_format="NHWC"), call("in_training_reduce_v2", x=channels_first)]
+    jobs += [call("l2_normalize", x=x, axis=(1, 2)), call("l2_normalize", x=channels_first, axis=(2, 3))]
+    for job, outputs in zip(jobs, run(jobs), strict=True):
+        for output, expected in zip(outputs, job.expected, strict=True):
+            np.testing.assert_allclose(output, expected, rtol=1e-5 if output.dtype == np.float32 else 1e-3)
+
+
+@every_mode
+def test_a_window_never_crosses_into_the_next_sequence(mode):
+    """The offsets of a call replace those of the constructor."""
+    x, weight = floats([1, 2, 3, 4, 5, 6, 7], (7, 1, 1)), floats([[1], [10]])
+
+    def case(cell):
+        return call("nsa_compress", cell, input=x, weight=weight, actual_seq_len=Mutable((3, 4, 7)))
+
+    cells = ms_ops.nn.NsaCompress(2, 1), ms_ops.nn.NsaCompress(2, 1, actual_seq_len=(7,))
+    expect(mode, *((case(cell), floats([21, 32, 65, 76], (4, 1, 1))) for cell in cells))
+
+
+def test_a_cell_that_never_gets_offsets_says_so():
+    with pytest.raises((TypeError, ValueError), match="actual_seq_len"):
+        ms_ops.nn.NsaCompress(2, 1)(to_tensor(floats(1, (7, 1, 1))), to_tensor(floats(1, (2, 1))))
+
+
+@pytest.mark.parametrize("ends", [(5, 7, 12), (7, 5, 11)])
+def test_offsets_that_a_graph_only_sees_at_run_time_are_checked(ends):
+    sample = BY_NAME["nsa_compress"].typical.but(actual_seq_len=Mutable(ends))
+    with pytest.raises((ValueError, RuntimeError)) as caught:
+        run([call("nsa_compress", **sample.filled("float32"))], "jit")
+    assert "actual_seq_len" in own_words(caught.value)
 
 
 def test_control_the_other_modes_answer():

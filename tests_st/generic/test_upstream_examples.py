@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests_st.cases import OPERATORS
 from tests_st.harness.arrays import assert_close, cast, is_float, widen
 from tests_st.harness.controls import CONTROL, wrong_values
 from tests_st.harness.jobs import Call
@@ -16,12 +17,15 @@ from tests_st.harness.selection import operators_with
 EXAMPLES = Path(__file__).parents[3] / "shared" / "examples.json"
 
 
-def examples_of(operator):
+def all_examples():
     if not EXAMPLES.exists():
         pytest.skip("../shared/examples.json is not beside the checkout")
-    examples = json.loads(EXAMPLES.read_text(encoding="utf-8"))
+    return json.loads(EXAMPLES.read_text(encoding="utf-8"))
+
+
+def examples_of(operator):
     # The one order-sensitive example adds in fp16, and we accumulate in fp32.
-    return [e for e in examples if e["op"] == operator.examples.op and "ORDER-SENSITIVE" not in e["source"]]
+    return [e for e in all_examples() if e["op"] == operator.examples.op and "ORDER-SENSITIVE" not in e["source"]]
 
 
 def array_of(tensor):
@@ -54,6 +58,10 @@ def check_examples(operator, examples):
 @operators_with("examples")
 def test_examples(operator):
     check_examples(operator, examples_of(operator))
+
+
+def test_every_example_has_an_operator():
+    assert {example["op"] for example in all_examples()} == {each.examples.op for each in OPERATORS if each.examples}
 
 
 def test_control_wrong_example():

@@ -1,5 +1,7 @@
 """Moving values between NumPy and MindSpore without a built-in operator, and comparing them."""
 
+import itertools
+
 import mindspore as ms
 import numpy as np
 from mindspore.common.np_dtype import bfloat16
@@ -7,6 +9,7 @@ from mindspore.common.np_dtype import bfloat16
 FLOATS = ("float32", "float16", "bfloat16")
 _ROUNDING_ERROR = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 _FP32_SUM_ERROR = 4e-6  # of the largest result
+_PARAMETER_NUMBERS = itertools.count()
 
 
 def cast(values, dtype):
@@ -44,6 +47,10 @@ def draw(rng, shape, dtype):
 
 def to_tensor(array):
     return ms.Tensor(array.copy())
+
+
+def to_parameter(array):
+    return ms.Parameter(to_tensor(array), name=f"parameter_{next(_PARAMETER_NUMBERS)}")
 
 
 def to_array(tensor):

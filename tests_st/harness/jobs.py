@@ -17,6 +17,7 @@ class Mutable:
     """A setting that reaches the graph as an input."""
 
     value: object
+    dynamic_len: bool = False
 
 
 class _Source(str):
@@ -31,6 +32,7 @@ class Job:
     """Subclasses give `label`, `inputs`, `differentiable`, `expected`, `dtypes`, `weighted_sum` and `define`."""
 
     rounded_once = True
+    overwritten = ()  # positions in `inputs`; each ends up equal to the first output
 
     @property
     def parameters(self):
@@ -58,6 +60,7 @@ class Call(Job):
             self.inputs += inputs
             self.input_names += [name] * len(inputs)
         self.differentiable = [at for at, name in enumerate(self.input_names) if name in operator.differentiable]
+        self.overwritten = [at for at, name in enumerate(self.input_names) if name in operator.overwrites]
 
     def bind(self, inputs):
         """The arguments, with `inputs` in place of the job's own."""
@@ -143,7 +146,9 @@ class Gradient(Job):
         if self.recompute:
             forward = script.cell(self.job.parameters, forward, recompute=True)
         passed = list(self.sources)
-        if self.recompute:  # MindSpore cannot compile a recomputed Cell that reads a closure's variables.
+        # MindSpore cannot compile a closure over graph values that is recomputed, or differentiate one that branches
+        # at run time, as dynamic graphs on Ascend do.
+        if self.recompute or self.dynamic:
             passed += [at for at in range(len(self.job.inputs)) if at not in passed]
         sources = _listed(self.parameters[at] for at in passed)
         cotangents = self.parameters[len(self.job.inputs) :]

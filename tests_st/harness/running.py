@@ -4,8 +4,8 @@ import contextlib
 
 import mindspore as ms
 
-from tests_st.harness.arrays import assert_same_bits, to_array, to_tensor
-from tests_st.harness.jobs import Call, Mutable
+from tests_st.harness.arrays import assert_same_bits, to_array, to_parameter, to_tensor
+from tests_st.harness.jobs import Mutable
 from tests_st.harness.script import Script
 
 MODES = ("pynative", "jit", "graph")
@@ -34,8 +34,16 @@ def build(jobs, mode):
 
 
 def feed(jobs, make_tensor=to_tensor):
-    values = [value for job in jobs for value in job.inputs]
-    return [ms.mutable(value.value) if isinstance(value, Mutable) else make_tensor(value) for value in values]
+    """An input that is overwritten becomes a Parameter, as a graph requires."""
+
+    def fed(value, make):
+        return ms.mutable(value.value, value.dynamic_len) if isinstance(value, Mutable) else make(value)
+
+    return [
+        fed(value, to_parameter if position in job.overwritten else make_tensor)
+        for job in jobs
+        for position, value in enumerate(job.inputs)
+    ]
 
 
 def read(results):
@@ -58,13 +66,14 @@ def check_inputs_intact(jobs, fed):
     for job in jobs:
         for position, value in enumerate(job.inputs):
             tensor = next(fed)
-            overwritten = isinstance(job, Call) and job.input_names[position] in job.operator.overwrites
-            if not isinstance(value, Mutable) and not overwritten:
+            if position in job.overwritten:
+                job.check([to_array(tensor)])
+            elif not isinstance(value, Mutable):
                 assert_same_bits(to_array(tensor), value, f"input {position} of {job.label}")
 
 
 def check(jobs, mode="pynative", make_tensor=to_tensor):
-    """The jobs give their right answers and leave their inputs alone."""
+    """The jobs give their right answers and leave alone the inputs that they do not overwrite."""
     with context_for(mode):
         fed = feed(jobs, make_tensor)
         check_results(jobs, read(build(jobs, mode)(*fed)))
@@ -80,7 +89,7 @@ def unknown_rank(tensor):
 
 
 def build_dynamic(jobs, placeholder):
-    """A Cell for graph mode that knows of each tensor only what `placeholder` keeps."""
+    """A Cell for graph mode that knows of each tensor only what `placeholder` keeps. Parameters stay known."""
     net = build(jobs, "graph")
-    net.set_inputs(*(placeholder(value) if isinstance(value, ms.Tensor) else value for value in feed(jobs)))
+    net.set_inputs(*feed(jobs, lambda array: placeholder(to_tensor(array))))
     return net
