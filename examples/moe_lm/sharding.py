@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from mindspore import Parameter, nn
+from mindspore import nn
 
 from .config import Config, ParallelConfig
 from .expert_groups import GroupsInTurn, GroupsOnCards
@@ -22,7 +22,6 @@ def build(config: Config, operators: Operators, on_cards: bool) -> Loss:
         _shard_ends(loss, parallel.data)
         for block in loss.model.blocks:
             _shard_block(block, parallel)
-        loss.update_parameters_name()
     return loss
 
 
@@ -58,9 +57,6 @@ def _shard_attention(attention: Attention, data: int, tensor: int) -> None:
     for linear in (attention.query, attention.key, attention.value):
         linear.matmul.shard(((data, 1), (1, tensor)))
     attention.heads_first.shard(((data, 1, tensor, 1),))
-    # MindSpore drops constant tensors from the inputs of a sharded operator's gradient.
-    attention.cos = Parameter(attention.cos, requires_grad=False)
-    attention.sin = Parameter(attention.sin, requires_grad=False)
     attention.rope.shard((heads,))
     attention.match.shard((heads, heads))
     attention.mask.shard((heads, (1, 1, 1, 1)))
