@@ -20,6 +20,7 @@ class Case:
         inputs: Makes the arguments. Each contender casts the floating-point ones to the dtype being measured.
         floats_moved, indices_moved: The elements that any implementation must read plus write. Indices are int32.
         formulations: For each library, the named ways to compute the result from the arguments.
+        overwrites_first: Whether the first argument is written in place, and so must be a Parameter.
     """
 
     operator: str
@@ -28,6 +29,7 @@ class Case:
     floats_moved: int
     formulations: Mapping[str, Mapping[str, Function]]
     indices_moved: int = 0
+    overwrites_first: bool = False
 
     def bytes_moved(self, dtype: str) -> int:
         return self.floats_moved * ITEM_BYTES[dtype] + self.indices_moved * 4

@@ -25,6 +25,10 @@ TINY = {
         "rope": [{"layout": "BSND", "batch": 2, "heads": 3, "sequence": 5, "head_size": 8}],
         "add_n": [{"count": 3, "elements": 37}],
         "moe": [{"tokens": 9, "hidden": 6, "top_k": 2, "experts": 4, "ranks": 2}],
+        "nsa": [{"sequences": 2, "length": 8, "heads": 3, "head_size": 5, "block": 4, "stride": 2}],
+        "l2_normalize": [{"batch": 2, "rows": 3, "columns": 5}],
+        "in_training_reduce": [{"batch": 2, "channels": 3, "height": 4, "width": 5}],
+        "copies": [{"elements": 37}],
     },
 }
 

@@ -28,19 +28,19 @@ class _Compiled(nn.Cell):
 
 
 def ours(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
-    tensors = _tensors(inputs, dtype)
+    tensors = _tensors(case, inputs, dtype)
     return [compile_entry(name, function, tensors) for name, function in case.formulations["ms_ops"].items()]
 
 
 def builtins(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
-    return _compile_supported(case.formulations["mindspore"], _tensors(inputs, dtype))
+    return _compile_supported(case.formulations["mindspore"], _tensors(case, inputs, dtype))
 
 
 def builtins_through_float32(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     """Cast up, compose and cast back: the way round a built-in that lacks bfloat16."""
-    if dtype != "bfloat16":
+    if dtype != "bfloat16" or case.overwrites_first:
         return []
-    tensors, formulations = _tensors(inputs, dtype), case.formulations["mindspore"]
+    tensors, formulations = _tensors(case, inputs, dtype), case.formulations["mindspore"]
     return [compile_entry(name, _through_float32(function), tensors) for name, function in formulations.items()]
 
 
@@ -61,14 +61,15 @@ def _through_float32(function: Function) -> Function:
     return widened
 
 
-def _tensors(inputs: Sequence[np.ndarray], dtype: str) -> list[Tensor]:
+def _tensors(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Tensor]:
     # Either way MindSpore ends up owning the memory, as in a model. NumPy's own may be in huge pages.
-    return [
+    tensors = [
         Tensor.from_numpy(array).astype(getattr(ms, dtype))
         if array.dtype.kind == "f" and dtype != "float32"
         else Tensor(array)
         for array in inputs
     ]
+    return [ms.Parameter(tensors[0], name="ref"), *tensors[1:]] if case.overwrites_first else tensors
 
 
 def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[Tensor]) -> list[Entry]:
