@@ -21,13 +21,18 @@ from .splits import split_dims
 from .strategy import Strategy
 
 
+def _buffer_for(tensor: Tensor) -> Tensor:
+    """Collectives write in place, and the CPU has no `clone`."""
+    return mint.empty(tensor.shape, dtype=tensor.dtype)
+
+
 class _Sum(EagerFunction):
     """Every rank gets the sum, and so has its whole gradient."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor, group: str) -> Tensor:
         context.group = group
-        total = tensor.clone()
+        total = _buffer_for(tensor).copy_(tensor.contiguous())
         distributed.all_reduce(total, group=group)
         return total
 
@@ -54,6 +59,7 @@ def run_on_shards(operator: Operator, tensors: Sequence[Any], settings: Sequence
         raise ValueError(f"{operator.label}: on_shards needs to know the split, so call shard() first")
     rank, cards = world()
     local = eager_call(operator, tensors, settings)
+    _check_equal_windows(local, strategy, rank, cards)
     sharding = shard(_global_call(local, strategy), strategy, cards)
 
     def across(function: Any, name: str, tensor: Tensor) -> Tensor:
@@ -66,6 +72,22 @@ def run_on_shards(operator: Operator, tensors: Sequence[Any], settings: Sequence
 
     inputs = zip(operator.inputs_for(len(tensors)), tensors, strict=True)
     return padded(local, launch)(tuple(across(_Shared, each.name, tensor) for each, tensor in inputs), settings)
+
+
+def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int) -> None:
+    """A rank finds its window from its own length, so with unequal lengths it would silently take the wrong rows."""
+    dim = local.rule.windowed
+    if not dim or dim in local.derived_dims():
+        return
+    mesh, _, windows = split_dims(local, strategy)
+    if windows:
+        parts = _all_parts(Tensor([local.sizes[dim]]), mesh.filling(local.operator.label, cards), rank, windows)
+        lengths = [each.item() for each in parts]
+        if len(set(lengths)) > 1:
+            local.refuse(
+                f"the ranks must hold equal shares of the {dim}, got {lengths}. For unequal windows, call the "
+                "function that takes a row_range."
+            )
 
 
 def _global_call(local: Call, strategy: Strategy) -> Call:
@@ -170,7 +192,7 @@ def gather_shards(tensor: Tensor, layout: Layout) -> Tensor:
 
 def _all_parts(tensor: Tensor, mesh: Mesh, rank: int, axes: Axes) -> list[Tensor]:
     peers = mesh.peers(rank, axes)
-    received = [tensor.clone() for _ in peers]
+    received = [_buffer_for(tensor) for _ in peers]
     if tensor.size:
         distributed.all_gather(received, tensor, group=group_of(peers))
     return [received[peers.index(peer)] for peer in sorted(peers, key=lambda peer: mesh.part_of(peer, axes))]

@@ -12,7 +12,7 @@ from mindspore import Layout
 from ..core.call import TensorSpec, resolve
 from ..core.declaration import OPERATORS, Operator, Setting
 from ..core.settings import integers, parse_setting, parse_settings, positive
-from .engine import shard
+from .engine import Sharding, shard
 from .sharded_cell import ShardedCell
 from .strategy import Strategy, parse_strategy
 
@@ -76,17 +76,8 @@ def infer_layout(
         >>> plan.local_input_shapes[1], plan.partial_gradients[1]
         ((1, 1, 4, 64), ('axis 0',))
     """
-    declared, values, strategy = _declaration(operator, shapes, settings)
-    if in_strategy is not None or out_strategy is not None:
-        strategy = parse_strategy(declared, in_strategy, out_strategy, strategy.per_rank)
-    if cards is not None:
-        parse_setting(declared.label, _CARDS, cards)
-    call = resolve(declared, _specs(declared, shapes), values)
-    if unknown := set(partial_inputs or ()) - set(call.inputs):
-        call.refuse(f"partial_inputs must name inputs among {list(call.inputs)}, got {sorted(unknown)}")
-    partial = {name: (axes,) if isinstance(axes, str) else tuple(axes) for name, axes in (partial_inputs or {}).items()}
-    sharding = shard(call, strategy, cards, partial)
-
+    sharding = sharding_of(operator, shapes, (in_strategy, out_strategy), cards, partial_inputs, settings)
+    call, declared = sharding.call, sharding.call.operator
     layouts = {name: sharding.mesh.layout(splits) for name, splits in sharding.splits.items()}
     inputs = [each.name for each in declared.inputs_for(len(call.arguments))]
     outputs = [each.name for each in declared.outputs]
@@ -98,6 +89,26 @@ def infer_layout(
         partial_outputs=tuple(map(sharding.partial.get, outputs)),
         partial_gradients=tuple(map(sharding.partial.get, inputs)),
     )
+
+
+def sharding_of(
+    operator: Any,
+    shapes: Sequence[Any],
+    strategies: tuple[Any, Any],
+    cards: int | None,
+    partial_inputs: Mapping[str, Sequence[str]] | None,
+    settings: dict[str, Any],
+) -> Sharding:
+    declared, values, strategy = _declaration(operator, shapes, settings)
+    if any(each is not None for each in strategies):
+        strategy = parse_strategy(declared, *strategies, strategy.per_rank)
+    if cards is not None:
+        parse_setting(declared.label, _CARDS, cards)
+    call = resolve(declared, _specs(declared, shapes), values)
+    if unknown := set(partial_inputs or ()) - set(call.inputs):
+        call.refuse(f"partial_inputs must name inputs among {list(call.inputs)}, got {sorted(unknown)}")
+    partial = {name: (axes,) if isinstance(axes, str) else tuple(axes) for name, axes in (partial_inputs or {}).items()}
+    return shard(call, strategy, cards, partial)
 
 
 def _declaration(

@@ -1,0 +1,1 @@
+"""Programs that run on every rank of a launch, and their cases. test_distributed.py starts them."""

@@ -1,0 +1,134 @@
+"""What runs on several ranks. Every case of a Cell on 2 or 4 cards also goes through `on_shards` on CPU ranks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tests_st.cases.add_n import terms
+from tests_st.cases.moe import Routing
+from tests_st.cases.rope import forward
+from tests_st.distributed.case import Case
+
+HALF, BRAIN = {"dtype": "float16"}, {"dtype": "bfloat16"}
+BNSD, TND = ((4, 4, 4, 4), (1, 1, 4, 4)), ((8, 4, 4), (8, 1, 4))
+ROUTING = Routing(4, 2, 6)
+
+
+def rope(mesh, x, table, mode=0, shapes=BNSD, **options):
+    return Case(
+        "rotary_position_embedding",
+        forward(*shapes, mode=mode),
+        mesh,
+        f"{x}, {table}, {table} -> ({x.strip('()')})",
+        **options,
+    )
+
+
+def add_n(mesh, split, **options):
+    inferred = f"({split.strip('()')})"
+    return Case("add_n", terms(2, 4, 6), mesh, f"{split}, {inferred} -> {inferred}", **options)
+
+
+def permute(mesh, layouts, sample=None, **options):
+    return Case("moe_token_permute", sample or ROUTING.permute(), mesh, layouts, **options)
+
+
+def unpermute(mesh, layouts, sample=None, **options):
+    return Case("moe_token_unpermute", sample or ROUTING.unpermute(), mesh, layouts, **options)
+
+
+def expert_parallel(mesh, hidden="-", routing=ROUTING, **options):
+    return [
+        permute(
+            mesh,
+            f"- {hidden}, (- -) -> ep {hidden}, (-)",
+            routing.permute(),
+            kernel="aclnnMoeTokenPermuteWithEp",
+            **options,
+        ),
+        unpermute(
+            mesh,
+            f"ep {hidden}, (-), (- -) -> (- {hidden})",
+            routing.unpermute(),
+            summed=("ep",),
+            kernel="aclnnMoeTokenUnpermuteWithEp",
+            **options,
+        ),
+    ]
+
+
+def data_parallel_moe(mesh, windows=False, hidden="-", **options):
+    rows, suffix = ("dp+ep", "WithEp") if windows else ("dp", "")
+    sorted_twice = ROUTING.unpermute().but(sorted_indices=np.array([2, 0, 3, 1, 1, 2, 3, 0], np.int32))
+    options["per_rank"] = "dp"
+    return [
+        permute(
+            mesh, f"dp {hidden}, (dp -) -> {rows} {hidden}, (dp)", kernel=f"aclnnMoeTokenPermute{suffix}", **options
+        ),
+        unpermute(
+            mesh,
+            f"{rows} {hidden}, dp, (dp -) -> (dp {hidden})",
+            sorted_twice,
+            summed=("ep",) * windows,
+            kernel=f"aclnnMoeTokenUnpermute{suffix}",
+            **options,
+        ),
+    ]
+
+
+IN_EVERY_MODE = [
+    rope("pair_tp", "- tp - -", "(- - - -)"),
+    *expert_parallel("pair_ep"),
+    add_n("pair", "(dp -)", form="function"),
+]
+
+CASES = [
+    # 2 cards
+    rope("pair_unused", "- - - -", "- - - -"),
+    rope("pair", "dp - - -", "- - - -", 1, **HALF),
+    rope("pair", "dp - -", "(dp - -)", 2, TND, form="layouts"),  # modes 2 and 3 take a detour on this chip
+    rope("pair_tp", "- tp -", "(- - -)", 3, TND, **BRAIN),
+    rope("pair", "(dp - - -)", "(- - - -)", 1, form="function"),
+    rope("pair_unused", "(- - -)", "(- - -)", 0, ((3, 2, 4), (3, 1, 4)), form="function"),
+    rope("pair_tp", "- tp -", "- - -", 1, TND, form="morph"),
+    rope("pair_tp", "- - tp -", "(- - tp -)", wrapper="recompute"),
+    add_n("pair", "dp -", **HALF),
+    add_n("pair_tp", "- tp", form="layouts", **BRAIN),
+    permute("pair_unused", "(- -), (- -) -> (- -), (-)", form="function"),
+    permute("pair_tp", "- tp, (- -) -> (- tp), (-)", **HALF),
+    unpermute("pair_tp", "- tp, (-), (- -) -> (- tp)"),
+    *expert_parallel("pair_ep", routing=Routing(4, 2, 6, (0, 6)), **BRAIN),
+    *expert_parallel("pair_ep", wrapper="recompute"),
+    *data_parallel_moe("pair"),
+    *(replace(case, graph=graph) for graph in ("sharding_propagation", "AutoParallel") for case in IN_EVERY_MODE),
+    rope("pair_tp", "- tp - -", "- - - -", 1, wrapper="Cell.shard", graph="Cell.shard"),
+    # 4 cards
+    rope("dp_tp", "dp tp - -", "(- - - -)"),
+    rope("dp_sp", "dp - sp -", "- - sp -", 1, **HALF),
+    rope("tp_sp", "sp tp -", "(sp - -)", 2, TND, form="layouts", **HALF),
+    rope("dp_sp", "dp+sp - -", "dp+sp - -", 3, TND, form="layouts"),
+    rope("dp_sp", "dp - sp -", "(dp - sp -)", 0, ((4, 2, 4, 4), (4, 1, 4, 4))),
+    rope("tp_spare", "- tp - -", "(- - - -)", 1),
+    add_n("dp_tp", "dp tp"),
+    add_n("dp_tp", "tp+dp -", form="layouts"),
+    *expert_parallel("ep_tp", "tp", **HALF),
+    *expert_parallel("ep_spare", form="layouts"),
+    *data_parallel_moe("dp_ep", windows=True),
+    # 8 cards
+    rope("dp_tp_sp", "dp tp sp -", "- - sp -"),
+    rope("dp_tp_sp", "dp tp sp -", "(- - sp -)", 3, **HALF),
+    rope("dp_tp_sp", "dp+sp tp -", "(dp+sp - -)", 1, TND, form="layouts", **HALF),
+    rope("dp_tp_sp", "sp+dp tp -", "(sp+dp - -)", 2, TND, form="layouts"),
+    *data_parallel_moe("dp_ep_tp", windows=True, hidden="tp", form="layouts"),
+]
+
+# MindSpore takes any layout on a Morph, and this one cuts through the head.
+WRONG_LAYOUT = rope("pair_tp", "- - tp", "- - tp", 0, TND, form="morph", graph="control")
+# Right numbers, but the result is wanted in another layout than it has, which takes a collective.
+WASTEFUL_LAYOUT = replace(
+    rope("pair_tp", "- tp -", "- - -", 0, TND, graph="control"), layouts="- tp -, - - -, - - - -> (tp - -)"
+)
+
+
+def cases_on(cards):
+    return [case for case in CASES if case.grid.cards == cards]

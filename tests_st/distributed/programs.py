@@ -1,0 +1,124 @@
+"""Programs for two cards that do not fit the table of cases. Each takes the rank."""
+
+from dataclasses import replace
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import nn, ops
+
+import ms_ops
+from tests_st.ascend_sim.calls import recording
+from tests_st.cases import BY_NAME
+from tests_st.cases.moe import Routing
+from tests_st.distributed.cases import TND, WASTEFUL_LAYOUT, WRONG_LAYOUT, expert_parallel, rope
+from tests_st.distributed.network import Loss, Step, Trained, parallel_mode, parameter
+from tests_st.harness.arrays import assert_close, to_array, to_tensor
+from tests_st.harness.controls import wrong_values
+from tests_st.harness.jobs import Call, Gradient
+from tests_st.harness.running import check
+
+
+def controls_are_caught(rank):
+    trained = Trained([WRONG_LAYOUT, WASTEFUL_LAYOUT], rank)
+    with wrong_values():
+        trained.check(WRONG_LAYOUT)
+    trained.check(WASTEFUL_LAYOUT)
+    with pytest.raises(AssertionError, match="the collectives moved"):
+        trained.check_collectives()
+
+
+def split_head_is_refused_and_a_morph_compiles_afterwards(rank):
+    with pytest.raises(ValueError, match=r"axis 2 \(head\) of x must be whole"):
+        Trained([replace(WRONG_LAYOUT, form="tuples")], rank)
+    cases = [rope("pair_tp", "- tp -", "- - -", 0, TND, form=form) for form in ("morph", "tuples")]
+    trained = Trained(cases, rank)
+    for case in cases:
+        trained.check(case)
+    trained.check_kernels()
+    trained.check_collectives()
+
+
+def data_parallel_leaves_each_rank_to_itself(rank):
+    calls = [rope("pair", "dp - -", "dp - -", rank, TND).call, expert_parallel("pair_ep")[1].call]
+    with parallel_mode("data_parallel"), recording() as log:
+        check([*calls, *map(Gradient, calls)], "graph")
+    ms.set_context(mode=ms.GRAPH_MODE)
+    assert log and not [call for call in log if call.group]
+
+
+def _check_gradients(gradient, results, sources):
+    for at, result in zip(sources, results, strict=True):
+        assert_close(to_array(result), gradient.expected[at], "float32", rounded_once=False)
+
+
+def dynamic_batch(rank):
+    cases = [rope("pair", "dp - - -", "(- - - -)", 0, ((batch, 2, 3, 4), (1, 1, 3, 4))) for batch in (2, 6)]
+    cell, tables = cases[0].call.cell, cases[0].call.inputs[1:]
+
+    def loss(tensors, x, weights):
+        return (cell(x, tensors[0], tensors[1]) * weights).sum()
+
+    step = Step(Loss(loss, list(map(parameter, tables))))
+    batch = ms.Tensor(shape=[ms.Symbol(divisor=2), 2, 3, 4], dtype=ms.float32)
+    with parallel_mode():
+        step.set_inputs(batch, batch)
+        results = [step(to_tensor(case.call.inputs[0]), to_tensor(case.cotangents[0])) for case in cases]
+    for case, result in zip(cases, results, strict=True):
+        _check_gradients(case.gradient, result, (1, 2))  # which do not depend on the tables' values
+
+
+def variable_row_range(rank):
+    operator, windows = BY_NAME["moe_token_unpermute_with_ep"], ((0, 5), (3, 8))
+    arguments = Routing(4, 2, 3, windows[0]).unpermute_with_ep().filled("float32")
+    gradients = [Gradient(Call(operator, arguments | {"row_range": window})) for window in windows]
+    rows, sorted_indices, probs, weights = gradients[0].inputs
+
+    def loss(tensors, weights, ends):
+        # Auto-parallel compiles no `ms.mutable`, whatever uses it, so the variables come out of a tensor.
+        window = int(ends[0]), int(ends[1])
+        combined = ms_ops.moe_token_unpermute_with_ep(tensors[0], tensors[1], tensors[2], num_topk=2, row_range=window)
+        return (combined * weights).sum()
+
+    step = Step(Loss(loss, [parameter(rows), parameter(sorted_indices, False), parameter(probs)]))
+    with parallel_mode():
+        results = [step(to_tensor(weights), ms.Tensor(window)) for window in windows]
+    for gradient, result in zip(gradients, results, strict=True):
+        _check_gradients(gradient, result, (0, 1))
+
+
+class _Accumulating(nn.Cell):
+    def __init__(self, step):
+        super().__init__(auto_prefix=False)
+        self.step = step
+
+    def construct(self, weights):
+        first, second = self.step(weights, weights)
+        return ms_ops.add_n((first, second, first)), first
+
+
+def add_n_of_losses_and_of_gradients(rank):
+    """The losses have rank 0. The gradients are shards, outside the network that MindSpore splits."""
+    values = np.arange(24, dtype=np.float32).reshape(4, 6)
+    for_first, for_second = (ops.Mul().shard(((1, 2),) * 2) for _ in range(2))
+
+    def loss(tensors, weights, _):
+        second = for_second(tensors[1], weights).sum()
+        return ms_ops.add_n((for_first(tensors[0], weights).sum(), second, second))
+
+    network = _Accumulating(Step(Loss(loss, [parameter(values), parameter(values)]))).set_train()
+    with parallel_mode():
+        total, first = map(to_array, network(to_tensor(values)))
+    own = np.split(values, 2, axis=1)[rank]
+    assert_close(first, own, "float32")
+    assert_close(total, 4 * own, "float32")
+
+
+PROGRAMS = [
+    controls_are_caught,
+    split_head_is_refused_and_a_morph_compiles_afterwards,
+    data_parallel_leaves_each_rank_to_itself,
+    add_n_of_losses_and_of_gradients,
+    variable_row_range,
+    dynamic_batch,
+]
