@@ -54,6 +54,7 @@ def test_reads_see_the_writes_before_them_and_no_others(mode):
     assert trace(read_write_read, mode) == ([[10, 1, 50, 5, 100, 100], [100, 10, 70, 7, 140, 140]], 14)
 
 
+@pytest.mark.cpu_only  # on Ascend, MindSpore cannot compile this branch around its own assign either
 @every_mode
 def test_only_the_branch_that_is_taken_writes(mode):
     def keep_the_largest(state, value):
@@ -193,7 +194,11 @@ def test_a_copy_shares_no_memory(make_copy):
 
 
 def test_two_moves_in_a_graph_are_two_copies():
-    first, second = ms.jit(lambda x: (ms_ops.tensor_move(x), ms_ops.tensor_move(x)))(to_tensor(grid()))
+    @ms.jit
+    def twice(x):
+        return ms_ops.tensor_move(x), ms_ops.tensor_move(x)
+
+    first, second = twice(to_tensor(grid()))
     ms_ops.assign(first, to_tensor(-grid()))
     assert_same_bits(to_array(second), grid())
 
