@@ -67,12 +67,13 @@ def cut_sizes(call, way, shapes=None):
 def candidates(call):
     """Every way that cuts something, into equal parts."""
     inputs = itertools.product(*((None, *range(array.ndim)) for array in call.inputs))
-    ways = [*map(Way, inputs), *(Way((None,) * len(call.inputs), axis) for axis in range(call.expected[0].ndim))]
+    output_axes = () if call.operator.overwrites else range(call.expected[0].ndim)
+    ways = [*map(Way, inputs), *(Way((None,) * len(call.inputs), axis) for axis in output_axes)]
     return [way for way in ways if math.gcd(*cut_sizes(call, way)) > 1]
 
 
 class Spread:
-    """A call on a mesh that has one axis for each of `ways`. An axis takes the fewest cards that divide what is left."""
+    """A call on a mesh that has one axis for each of `ways`. An axis takes the fewest cards that fit."""
 
     def __init__(self, call, ways):
         self.call = call
@@ -105,7 +106,11 @@ class Spread:
 
     def plan(self, write=None):
         asked, strategies, settings = self._question(write or self.grid.layout)
-        return infer_layout(*asked, *strategies, **settings)
+        plan = infer_layout(*asked, *strategies, **settings)
+        if not self.call.operator.overwrites:
+            return plan
+        at = self.call.input_names.index(self.call.operator.overwrites[0])  # which the function returns
+        return replace(plan, outputs=(plan.inputs[at],), local_output_shapes=(plan.local_input_shapes[at],))
 
     def is_accepted(self):
         try:
