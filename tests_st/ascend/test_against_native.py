@@ -25,18 +25,25 @@ PAIRS = {
     "unpermute without probs": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, [[6, 8], SORTED]),
 }
 ENDS, NSA = (48, 80), [[80, 3, 16], [32, 3], 32, 16]
-NSA_PAIRS = {
-    "forward": (
-        lambda *arguments: ms_ops.nsa_compress(*arguments, actual_seq_len=ENDS),
-        lambda *arguments: gen_ops_prim.nsa_compress_op(*arguments, ENDS),
-        NSA,
-    ),
-    "backward": (
-        lambda *arguments: ms_ops.nsa_compress_grad(*arguments, actual_seq_len=ENDS),
-        lambda *arguments: gen_ops_prim.nsa_compress_grad_op(*arguments, ENDS),
-        [[3, 3, 16], *NSA],
-    ),
-}
+
+
+def our_nsa(x, weight, block, stride):
+    return ms_ops.nsa_compress(x, weight, block, stride, actual_seq_len=ENDS)
+
+
+def native_nsa(x, weight, block, stride):
+    return gen_ops_prim.nsa_compress_op(x, weight, block, stride, ENDS)
+
+
+def our_nsa_grad(dy, x, weight, block, stride):
+    return ms_ops.nsa_compress_grad(dy, x, weight, block, stride, actual_seq_len=ENDS)
+
+
+def native_nsa_grad(dy, x, weight, block, stride):
+    return gen_ops_prim.nsa_compress_grad_op(dy, x, weight, block, stride, ENDS)
+
+
+NSA_PAIRS = {"forward": (our_nsa, native_nsa, NSA), "backward": (our_nsa_grad, native_nsa_grad, [[3, 3, 16], *NSA])}
 
 
 def last_launch(function, arguments, compiled, dtype=ms.float32):

@@ -14,7 +14,7 @@ namespace {
 constexpr uint64_t kJudgedWorkspaceBytes = 64;
 
 struct Argument {
-  enum Kind { kAttribute, kTensor, kTensorList } kind = kAttribute;
+  enum Kind { kAttribute, kNumberedArray, kTensor, kTensorList } kind = kAttribute;
   const void* descriptor = nullptr;  // The caller's: compared, never read.
   std::vector<aclTensor> tensors;
   std::vector<char> addressed;  // Per tensor: was its address given since the last launch?
@@ -64,8 +64,8 @@ Argument& AddAttribute(aclOpExecutor* executor, std::string json) {
   return argument;
 }
 
-// CANN numbers the tensor parameters, null ones included, and no others. MindSpore ignores the status that a wrong
-// index earns, and would run on the old address.
+// CANN numbers the tensor parameters, null ones included, and the arrays that are inputs of the kernel. MindSpore
+// ignores the status that a wrong index earns, and would run on the old address.
 int SetAddress(aclOpExecutor* executor, size_t index, const void* descriptor, size_t member, void* address) {
   const Running running(executor->function.name);
   size_t position = 0;
@@ -140,6 +140,8 @@ aclTensorList* Keep(aclOpExecutor* executor, const aclTensorList* list) {
 
 aclIntArray* Keep(aclOpExecutor* executor, const aclIntArray* array) {
   Argument& argument = AddAttribute(executor, array ? ToString(array->values) : "null");
+  // Known from MindSpore's own binding, which leaves an index free for it here and not in aclnnNsaCompress.
+  if (std::strcmp(executor->function.name, "aclnnNsaCompressGrad") == 0) argument.kind = Argument::kNumberedArray;
   return array ? &(argument.array = *array) : nullptr;
 }
 
