@@ -65,9 +65,8 @@ def test_one_rank_of_512_compiles_at_a_real_models_sizes(tmp_path):
     run = simulate("-m", "tests_st.distributed.compile_only", cwd=tmp_path, timeout=_TIMEOUT)
     assert_succeeded(run)
     assert json.loads(run.stdout.splitlines()[-1]) == {
-        "query": [4, 16, 1024, 64],
         "cos": [1, 1, 1024, 64],
         "sin": [1, 1, 1024, 64],
-        "tokens": [16384, 1792],
+        "indices": [16384, 8],
         "probs": [16384, 8],
     }

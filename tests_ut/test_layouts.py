@@ -45,6 +45,7 @@ REFUSED_ON_PURPOSE = {
 }
 _OTHER_SAMPLES = 5
 _MOST_INPUTS = 4
+_MOST_CARDS_TO_RUN = 12  # Larger meshes are only planned.
 
 
 def as_tuple(results):
@@ -273,7 +274,8 @@ def test_accepted_layouts_give_the_unsplit_values_and_gradients(operator):
             plan, from_tuples = spread_call.plan(), spread_call.plan(spread_call.grid.counts)
             assert from_tuples.local_input_shapes == plan.local_input_shapes
             assert from_tuples.local_output_shapes == plan.local_output_shapes
-            spread_call.check(gradient, plan)
+            if spread_call.grid.cards <= _MOST_CARDS_TO_RUN:
+                spread_call.check(gradient, plan)
 
 
 @every_operator

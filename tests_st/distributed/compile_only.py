@@ -5,7 +5,6 @@ import os
 
 import mindspore as ms
 import numpy as np
-from mindspore.common.initializer import initializer
 from mindspore.communication import init
 
 import ms_ops
@@ -21,8 +20,8 @@ unpermute = ms_ops.nn.MoeTokenUnpermute(per_rank=True).shard(((16 * 8, 4), (16,)
 add_n = ms_ops.nn.AddN().shard(((16, 4),))
 
 
-def loss(tensors, indices, _):
-    query, cos, sin, tokens, probs = tensors
+def loss(tensors, query, tokens):
+    cos, sin, indices, probs = tensors
     rows, sorted_indices = permute(tokens, indices)
     return rope(query, cos, sin).sum() + add_n((tokens, unpermute(rows, sorted_indices, probs))).sum()
 
@@ -33,13 +32,11 @@ if __name__ == "__main__":
     ms.set_device("Ascend")
     ms.set_context(mode=ms.GRAPH_MODE)
     init()
-    table = (1, 1, SEQUENCE, HEAD)
-    shapes = {"query": (BATCH, HEADS, SEQUENCE, HEAD), "cos": table, "sin": table}
-    shapes |= {"tokens": (TOKENS, HIDDEN), "probs": (TOKENS, TOP_K)}
-    with parallel_mode():  # in which a Parameter has no data until it is sliced
-        step = Step(
-            Loss(loss, [ms.Parameter(initializer(0, shape, ms.bfloat16), name) for name, shape in shapes.items()])
-        )
-        indices = ms.Tensor.from_numpy(np.zeros((TOKENS, TOP_K), np.int32))
-        step.compile(indices, indices)
+    table, choices = np.zeros((1, 1, SEQUENCE, HEAD), np.float16), np.zeros((TOKENS, TOP_K), np.float16)
+    arrays = {"cos": table, "sin": table, "indices": choices.astype(np.int32), "probs": choices}
+    step = Step(Loss(loss, [ms.Parameter(ms.Tensor(each), name, name != "indices") for name, each in arrays.items()]))
+    # Inputs, because these pages are never touched, whereas a Parameter's are.
+    shapes = (BATCH, HEADS, SEQUENCE, HEAD), (TOKENS, HIDDEN)
+    with parallel_mode():
+        step.compile(*(ms.Tensor.from_numpy(np.zeros(shape, np.float16)) for shape in shapes))
     print(json.dumps({name: list(layout[2]) for name, layout in step.parameter_layout_dict.items()}))
