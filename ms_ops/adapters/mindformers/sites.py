@@ -1,0 +1,19 @@
+"""What is replaced in mindformers."""
+
+from mindformers.core import clip_grad
+from mindformers.modules.transformer import moev3
+
+from ...ops.add_n import add_n
+from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
+from .moe import TokenDispatcher
+from .rope import LlamaRotary, TrainingGraphRotary
+from .swaps import ClassSwap, NameSwap, Swap
+
+_MOE = "moe_token_permute, moe_token_unpermute"
+SWAPS: tuple[Swap, ...] = (
+    ClassSwap(LlamaRotary, "rotary_position_embedding"),
+    ClassSwap(TrainingGraphRotary, "rotary_position_embedding"),
+    ClassSwap(TokenDispatcher, _MOE),
+    NameSwap(moev3, "ops", _MOE, moe_token_permute=moe_token_permute, moe_token_unpermute=moe_token_unpermute),
+    NameSwap(clip_grad, "F", "add_n", addn=add_n),
+)
