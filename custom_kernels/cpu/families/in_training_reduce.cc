@@ -14,8 +14,8 @@ Reduction OverSpatialAxes(const Call &call) {
 template <class T>
 void Forward(const Call &call) {
   const T *x = static_cast<const T *>(call.inputs[0].data);
-  const auto terms = [=](int64_t at, auto lanes) {
-    PrefetchAhead(x + at, lanes);
+  const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
+    PrefetchForLater(x + ahead, lanes);
     const auto values = Load(x + at, lanes);
     return std::array{values, values * values};
   };

@@ -7,9 +7,6 @@
 namespace ms_ops {
 namespace {
 
-// A tile is read twice, and should still be in the cache the second time.
-constexpr int64_t kTileBytes = 512 << 10;
-
 unsigned SummedAxes(const Call &call) {
   unsigned axes = 0;
   for (int64_t axis : call.Ints("axis")) axes |= 1u << (axis < 0 ? axis + call.inputs[0].rank : axis);
@@ -24,18 +21,20 @@ void Forward(const Call &call) {
   const T *x = static_cast<const T *>(call.inputs[0].data);
   T *y = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call), kTileBytes / sizeof(T));
+  const Reduction plan(call.inputs[0], SummedAxes(call));
   const InPieces stream = ShouldStreamRuns(y, plan.length, 2 * sizeof(T) * call.inputs[0].size());
-  const auto terms = [=](int64_t at, auto lanes) {
-    PrefetchAhead(x + at, lanes);
+  const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
+    PrefetchForLater(x + ahead, lanes);
     const auto values = Load(x + at, lanes);
     return std::array{values * values};
   };
   Reduce<1>(plan, 2 * sizeof(T), terms, [&](const Tile &tile, const Columns<double, 1> &sums) {
     Columns<float, 1> scales;
     for (int64_t column = 0; column < tile.columns; ++column) scales[0][column] = InverseNorm(sums[0][column], epsilon);
-    Spread(plan, tile, scales, y, stream,
-           [=](int64_t at, auto lanes, auto coefficient) { return Load(x + at, lanes) * coefficient(0); });
+    Spread(plan, tile, scales, y, stream, [=, next = tile.to_next](int64_t at, auto lanes, auto coefficient) {
+      PrefetchForLater(x + at + next, lanes);
+      return Load(x + at, lanes) * coefficient(0);
+    });
   });
 }
 
@@ -45,11 +44,11 @@ void Backward(const Call &call) {
   const T *dy = static_cast<const T *>(call.inputs[0].data), *x = static_cast<const T *>(call.inputs[1].data);
   T *dx = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call), kTileBytes / (2 * sizeof(T)));
+  const Reduction plan(call.inputs[0], SummedAxes(call));
   const InPieces stream = ShouldStreamRuns(dx, plan.length, 3 * sizeof(T) * call.inputs[0].size());
-  const auto terms = [=](int64_t at, auto lanes) {
-    PrefetchAhead(x + at, lanes);
-    PrefetchAhead(dy + at, lanes);
+  const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
+    PrefetchForLater(x + ahead, lanes);
+    PrefetchForLater(dy + ahead, lanes);
     const auto values = Load(x + at, lanes);
     return std::array{values * values, values * Load(dy + at, lanes)};
   };
@@ -60,7 +59,9 @@ void Backward(const Call &call) {
       coefficients[0][column] = squares <= epsilon ? 0 : products / squares;
       coefficients[1][column] = InverseNorm(squares, epsilon);
     }
-    Spread(plan, tile, coefficients, dx, stream, [=](int64_t at, auto lanes, auto coefficient) {
+    Spread(plan, tile, coefficients, dx, stream, [=, next = tile.to_next](int64_t at, auto lanes, auto coefficient) {
+      PrefetchForLater(x + at + next, lanes);
+      PrefetchForLater(dy + at + next, lanes);
       return (Load(dy + at, lanes) - Load(x + at, lanes) * coefficient(0)) * coefficient(1);
     });
   });

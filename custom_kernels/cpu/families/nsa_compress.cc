@@ -1,7 +1,9 @@
 // Weighted sums over sliding windows of packed sequences, and their gradient.
+#include <array>
+
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/registry.h"
-#include "cpu/simd/memory.h"
+#include "cpu/simd/prefetch_later.h"
 
 namespace ms_ops {
 namespace {
@@ -50,18 +52,20 @@ struct Windows {
   std::vector<int64_t> first_rows{0}, first_windows{0};  // Of each sequence, and then the totals.
 };
 
-// Writes the sum of weights[i * weight_step] * rows[i * row_step + column] over i < count.
-template <class T, class Visit>
-inline void WeightedSum(T *out, int64_t length, InPieces stream, const T *rows, int64_t row_step, const float *weights,
-                        int64_t weight_step, int64_t count, const Visit &visit) {
-  ForEachTwoVectors(0, length, [&](int64_t at, auto lanes) {
-    decltype(Load(rows, lanes)) sum{};
-    for (int64_t index = 0; index < count; ++index) {
-      visit(index, at, lanes);
-      sum = sum + Load(rows + index * row_step + at, lanes) * weights[index * weight_step];
-    }
-    Store(out + at, sum, lanes, stream);
-  });
+// Adds weights[i * weight_step] * rows[i * row_step] to `sum`, in order of i < count.
+template <class Sum, class T, class Lanes>
+inline Sum AddWeighted(Sum sum, const T *rows, int64_t row_step, const float *weights, int64_t weight_step,
+                       int64_t count, Lanes lanes) {
+  for (int64_t index = 0; index < count; ++index) {
+    sum = sum + Load(rows + index * row_step, lanes) * weights[index * weight_step];
+  }
+  return sum;
+}
+
+inline Pair &SumIn(Pair &slot, TwoVectors) { return slot; }
+template <class Lanes>
+inline Floats &SumIn(Pair &slot, Lanes) {
+  return slot.first;
 }
 
 // A thread takes neighbouring windows for a band of heads, so the rows that they share are still in its cache.
@@ -71,22 +75,42 @@ void Forward(const Call &call) {
   const Windows windows(call, call.inputs[0], call.inputs[1]);
   const T *input = static_cast<const T *>(call.inputs[0].data);
   T *output = static_cast<T *>(call.outputs[0].data);
-  constexpr int64_t kWindowBytes = 256 << 10;
-  const int64_t head_size = windows.head_size, row_size = windows.row_size, head_bytes = head_size * sizeof(T);
-  const int64_t band = std::clamp<int64_t>(kWindowBytes / (windows.block * head_bytes), 1, windows.heads);
-  const int64_t fresh = std::min(windows.block, windows.stride), shared = windows.block - fresh;
+  // Rows often lie a power of two apart, and the cache holds only a few such lines at once.
+  constexpr int64_t kRowsAtOnce = 4, kWindowBytes = 256 << 10;
+  const int64_t block = windows.block, heads = windows.heads, head_size = windows.head_size;
+  const int64_t row_size = windows.row_size, head_bytes = head_size * sizeof(T);
+  const int64_t band = std::clamp<int64_t>(kWindowBytes / (block * head_bytes), 1, heads);
+  const int64_t fresh = std::min(block, windows.stride), slots_per_head = head_size / (2 * kLanes) + 2;
   const InPieces stream = ShouldStreamRuns(output, head_size, windows.count() * (fresh + 1) * row_size * sizeof(T));
-  const auto compress = [&](int64_t first, int64_t last) __attribute__((flatten)) {
+  const auto compress = [=, &windows](int64_t first, int64_t last) __attribute__((flatten)) {
+    std::vector<Pair> sums(band * slots_per_head);
     for (int64_t item = first; item < last; ++item) {
       const int64_t window = item % windows.count(), first_head = item / windows.count() * band;
       const T *rows = input + windows.FirstRowOf(window) * row_size;
-      for (int64_t head = first_head; head < std::min(first_head + band, windows.heads); ++head) {
-        const T *from = rows + head * head_size, *next = from + fresh * row_size;
-        WeightedSum(output + window * row_size + head * head_size, head_size, stream, from, row_size,
-                    &windows.weights[head], windows.heads, windows.block, [&](int64_t row, int64_t at, auto lanes) {
-                      if (row >= shared) Prefetch(next + row * row_size + at, CountOf(lanes));
-                    });
-      }
+      const auto add_rows = [&](int64_t row, auto count) {
+        // The rows that the next window adds are fetched at an even pace.
+        const int64_t first_ahead = row * fresh / block, last_ahead = (row + count) * fresh / block;
+        const T *next = rows + (block + windows.stride - fresh) * row_size;
+        for (int64_t head = first_head; head < std::min(first_head + band, heads); ++head) {
+          const int64_t column = head * head_size;
+          float weights[kRowsAtOnce];
+          for (int index = 0; index < count; ++index) weights[index] = windows.weights[(row + index) * heads + head];
+          Pair *kept = &sums[(head - first_head) * slots_per_head];
+          ForEachTwoVectors(0, head_size, [&](int64_t at, auto lanes) {
+            for (int64_t ahead = first_ahead; ahead < last_ahead; ++ahead) {
+              PrefetchForLater(next + ahead * row_size + column + at, lanes);
+            }
+            auto &slot = SumIn(*kept++, lanes);
+            auto sum = row ? slot : decltype(Load(rows, lanes)){};
+            sum = AddWeighted(sum, rows + row * row_size + column + at, row_size, weights, 1, count, lanes);
+            if (row + count == block) return Store(output + window * row_size + column + at, sum, lanes, stream);
+            slot = sum;
+          });
+        }
+      };
+      int64_t row = 0;
+      for (; row + kRowsAtOnce <= block; row += kRowsAtOnce) add_rows(row, std::integral_constant<int, kRowsAtOnce>{});
+      for (; row < block; ++row) add_rows(row, std::integral_constant<int, 1>{});
     }
   };
   ParallelFor(DivideRoundingUp(windows.heads, band) * windows.count(), windows.block * band * head_bytes, compress);
@@ -98,6 +122,21 @@ inline float Dot(const T *left, const T *right, int64_t count) {
   ForEachTwoVectors(0, count,
                     [&](int64_t at, auto lanes) { Accumulate(sum, Load(left + at, lanes) * Load(right + at, lanes)); });
   return SumOfLanes(sum.first + sum.second);
+}
+
+// One head of a row that lies in two windows, as most do when windows overlap by half. Returns the two dot products.
+template <class T>
+inline std::array<float, 2> BackwardInTwo(T *d_input, const T *input, const T *earlier, const T *later,
+                                          std::array<float, 2> weights, int64_t count, InPieces stream) {
+  Pair dots[2] = {};
+  ForEachTwoVectors(0, count, [&](int64_t at, auto lanes) {
+    PrefetchForLater(input + at + kPageBytes / sizeof(T), lanes);
+    const auto values = Load(input + at, lanes), first = Load(earlier + at, lanes), second = Load(later + at, lanes);
+    Accumulate(dots[0], first * values);
+    Accumulate(dots[1], second * values);
+    Store(d_input + at, first * weights[0] + second * weights[1], lanes, stream);
+  });
+  return {SumOfLanes(dots[0].first + dots[0].second), SumOfLanes(dots[1].first + dots[1].second)};
 }
 
 // One pass over the rows. They are cut into parts by the shape alone, and each part has its own sums for d_weight.
@@ -115,21 +154,32 @@ void Backward(const Call &call) {
   const InPieces stream = ShouldStreamRuns(d_input, head_size, 2 * size * sizeof(T));
   std::vector<double> partial(parts * weight_count);
 
-  const auto differentiate = [&](int64_t part, int64_t first_head) __attribute__((flatten)) {
+  const auto differentiate = [=, &windows, &partial](int64_t part, int64_t first_head) __attribute__((flatten)) {
     double *sums = &partial[part * weight_count];
     for (int64_t row = windows.rows * part / parts; row < windows.rows * (part + 1) / parts; ++row) {
       const Windows::Cover cover = windows.CoverOf(row);
       const int64_t step = cover.count > 1 ? -windows.stride * heads : 0;
       for (int64_t head = first_head; head < std::min(first_head + band, heads); ++head) {
         const int64_t at = row * row_size + head * head_size, place = cover.place * heads + head;
-        const T *grads = cover.count ? output_grad + cover.first * row_size + head * head_size : nullptr;
-        PrefetchAhead(input + at, head_size);
+        const T *grads = cover.count ? output_grad + cover.first * row_size + head * head_size : input + at;
+        const float *weights = &windows.weights[place];
         PrefetchPagesAhead(d_input + at, head_size);
+        if (cover.count == 2) {
+          const auto dots = BackwardInTwo(d_input + at, input + at, grads, grads + row_size,
+                                          {weights[0], weights[step]}, head_size, stream);
+          sums[place] += dots[0];
+          sums[place + step] += dots[1];
+          continue;
+        }
+        PrefetchAhead(input + at, head_size);
         for (int64_t index = 0; index < cover.count; ++index) {
           sums[place + index * step] += Dot(grads + index * row_size, input + at, head_size);
         }
-        WeightedSum(d_input + at, head_size, stream, grads, row_size, &windows.weights[place], step, cover.count,
-                    [](auto...) {});
+        ForEachTwoVectors(0, head_size, [&](int64_t column, auto lanes) {
+          const decltype(Load(grads, lanes)) zero{};
+          const auto sum = AddWeighted(zero, grads + column, row_size, weights, step, cover.count, lanes);
+          Store(d_input + at + column, sum, lanes, stream);
+        });
       }
     }
   };

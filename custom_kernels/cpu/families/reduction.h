@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "cpu/runtime/parallel.h"
-#include "cpu/simd/memory.h"
+#include "cpu/simd/prefetch_later.h"
 
 namespace ms_ops {
 namespace {
@@ -12,7 +12,9 @@ namespace {
 using namespace simd;
 
 constexpr int kMaxRank = 8;
-constexpr int64_t kMaxColumns = 1024;
+constexpr int64_t kCachedElements = 1 << 20;
+constexpr int64_t kMaxColumns = 4096;
+constexpr int64_t kLead = 2048;  // Elements between a load and its prefetch, at least.
 
 // Some of a tensor's axes, innermost first, numbered as one.
 class Axes {
@@ -39,13 +41,15 @@ class Axes {
 // They lie in contiguous pieces, of which this covers [first_piece, last_piece).
 struct Tile {
   int64_t offset, first_sum, columns, first_piece, last_piece;
+  int64_t to_next;  // How far a second pass prefetches: into the next tile, if both fit the cache.
 };
 
 // How a non-empty tensor is cut up. It depends on the shape alone, and so does the order of every sum.
-// If the innermost axis is summed ("along"), a tile has one sum. Otherwise each piece has one element of each sum.
+// If the innermost axis is summed ("along"), a tile has one sum, or a batch of short rows with a piece and a sum each.
+// Otherwise each piece has one element of each sum.
 struct Reduction {
-  // Bit i of `summed_axes` stands for axis i. Tiles are narrowed towards `tile_elements`.
-  Reduction(const Tensor &tensor, unsigned summed_axes, int64_t tile_elements = INT64_MAX) {
+  // Bit i of `summed_axes` stands for axis i.
+  Reduction(const Tensor &tensor, unsigned summed_axes) {
     if (tensor.rank > kMaxRank) throw std::invalid_argument("the CPU kernel needs a rank of at most 8");
     int64_t stride = 1;
     for (int axis = tensor.rank - 1; axis >= 0;) {
@@ -63,19 +67,28 @@ struct Reduction {
       stride *= size;
     }
     // A lane adds up 64 terms in fp32 at most; the rest of a sum is in fp64.
-    width = along ? 128 * kLanes : std::clamp<int64_t>(tile_elements / runs.count() / 256 * 256, 256, kMaxColumns);
+    width = along ? 128 * kLanes : kMaxColumns;
     cuts = DivideRoundingUp(length, width);
     width = std::min(width, length);
-    tiles = groups.count() * (along ? 1 : cuts);
     pieces = runs.count() * (along ? cuts : 1);
+    // One short row alone would mostly wait for its sum.
+    if (along && pieces == 1) pieces = batch = std::max<int64_t>(kLead / length, 1);
+    tiles = along ? DivideRoundingUp(groups.count(), batch) : groups.count() * cuts;
     constexpr int64_t kEnoughTiles = 16, kEnoughParts = 64, kSmallestPart = 64 << 10;
     if (tiles < kEnoughTiles) parts = std::clamp<int64_t>(pieces * width / kSmallestPart, 1, kEnoughParts / tiles);
   }
 
   Tile TileAt(int64_t index) const {
-    if (along) return {groups.Offset(index), index, 1, 0, pieces};
+    if (batch > 1) {
+      const int64_t first = index * batch, rows = std::min(batch, groups.count() - first);
+      return {first * length, first, rows, 0, rows, batch * length};
+    }
+    const bool fit = pieces * width <= kCachedElements;
+    if (along) return {groups.Offset(index), index, 1, 0, pieces, fit ? length : kLead};
     const int64_t group = index / cuts, column = index % cuts * width;
-    return {groups.Offset(group) + column, group * length + column, std::min(width, length - column), 0, pieces};
+    const int64_t offset = groups.Offset(group) + column;
+    const int64_t to_next = column + width < length ? width : groups.Offset(group + 1) - offset;
+    return {offset, group * length + column, std::min(width, length - column), 0, pieces, fit ? to_next : kLead};
   }
 
   // Calls body(tile, index) in parallel for each part of each tile. `element_bytes` is the traffic per element.
@@ -93,16 +106,20 @@ struct Reduction {
     });
   }
 
-  // Calls body(offset, count) for each piece.
+  // Calls body(offset, count, column) for each piece, where `column` is that of its first element.
   template <class Body>
   [[gnu::always_inline]] void ForEachPiece(const Tile &tile, const Body &body) const {
+    if (batch > 1) {
+      for (int64_t row = 0; row < tile.columns; ++row) body(tile.offset + row * length, length, row);
+      return;
+    }
     int64_t run = tile.first_piece, start = 0;
     if (along && run > 0) {
       start = run % cuts * width;
       run /= cuts;
     }
     for (int64_t piece = tile.first_piece; piece < tile.last_piece; ++piece) {
-      body(tile.offset + runs.Offset(run) + start, along ? std::min(width, length - start) : tile.columns);
+      body(tile.offset + runs.Offset(run) + start, along ? std::min(width, length - start) : tile.columns, 0);
       start += width;
       if (!along || start >= length) start = 0, ++run;
     }
@@ -112,6 +129,7 @@ struct Reduction {
   int64_t length = 1;  // Of the innermost axis, merged with its like. `groups` and `runs` hold the other axes.
   Axes groups, runs;   // Kept, and summed.
   int64_t width, cuts;  // The innermost axis is cut into `cuts` stretches of `width`.
+  int64_t batch = 1;
   int64_t tiles, pieces, parts = 1;  // When tiles are few, threads share each one in parts.
 };
 
@@ -119,24 +137,29 @@ struct Reduction {
 template <class Number, size_t kCount>
 using Columns = Number[kCount][kMaxColumns];
 
-// `terms(offset, lanes)` returns a std::array of one vector per sum. Lanes that are not in use must be zero.
+// `terms(offset, lanes, ahead)` returns a std::array of one vector per sum, with zero in lanes that are not in use.
+// It prefetches from offset `ahead`.
 template <size_t kSums, class Terms>
-inline void SumAlong(const Reduction &plan, const Tile &tile, const Terms &terms, Columns<double, kSums> &sums) {
-  for (auto &sum : sums) sum[0] = 0;
-  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count) {
+inline void SumAlong(const Reduction &plan, const Tile &tile, Terms terms, Columns<double, kSums> &sums) {
+  for (auto &sum : sums) std::fill_n(sum, tile.columns, 0);
+  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count, int64_t column) {
     Pair lanes_of[kSums] = {};
     ForEachTwoVectors(offset, offset + count, [&](int64_t at, auto lanes) {
-      const auto values = terms(at, lanes);
+      const auto values = terms(at, lanes, at + kLead);
       for (size_t sum = 0; sum < kSums; ++sum) Accumulate(lanes_of[sum], values[sum]);
     });
-    for (size_t sum = 0; sum < kSums; ++sum) sums[sum][0] += SumOfLanes(lanes_of[sum].first + lanes_of[sum].second);
+    for (size_t sum = 0; sum < kSums; ++sum) {
+      sums[sum][column] += SumOfLanes(lanes_of[sum].first + lanes_of[sum].second);
+    }
   });
 }
 
 template <size_t kSums, class Terms>
-inline void SumAcross(const Reduction &plan, const Tile &tile, const Terms &terms, Columns<double, kSums> &sums) {
+inline void SumAcross(const Reduction &plan, const Tile &tile, Terms terms, Columns<double, kSums> &sums) {
   constexpr int64_t kRowsAtOnce = 4, kRowsInFloat32 = 64;
   const int64_t columns = tile.columns, padded = DivideRoundingUp(columns, kLanes) * kLanes;
+  const int64_t lead = plan.runs.Offset(std::max(kRowsAtOnce, kLead / columns));
+  const bool adjacent = plan.runs.Offset(1) == columns;
   alignas(kLineBytes) Columns<float, kSums> block;
   for (auto &sum : sums) std::fill_n(sum, columns, 0);
   for (int64_t row = tile.first_piece; row < tile.last_piece;) {
@@ -148,7 +171,9 @@ inline void SumAcross(const Reduction &plan, const Tile &tile, const Terms &term
         Floats totals[kSums];
         for (size_t sum = 0; sum < kSums; ++sum) totals[sum] = Load(block[sum] + at, AllLanes{});
         for (int64_t index = 0; index < rows; ++index) {
-          const auto values = terms(offsets[index] + at, lanes);
+          // Rows that follow each other are fetched in address order, which the hardware continues.
+          const int64_t ahead = adjacent ? offsets[0] + at * rows + index * kLanes : offsets[index] + at;
+          const auto values = terms(offsets[index] + at, lanes, ahead + lead);
           for (size_t sum = 0; sum < kSums; ++sum) totals[sum] += values[sum];
         }
         for (size_t sum = 0; sum < kSums; ++sum) Store(block[sum] + at, totals[sum], AllLanes{});
@@ -196,11 +221,16 @@ void Reduce(const Reduction &plan, int64_t element_bytes, const Terms &terms, co
 template <size_t kCount, class T, class Formula>
 [[gnu::flatten]] inline void Spread(const Reduction &plan, const Tile &tile, const Columns<float, kCount> &coefficients,
                                     T *out, InPieces stream, Formula formula) {
-  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count) {
-    PrefetchPagesAhead(out + offset, count);
-    if (plan.along) {
+  const bool along = plan.along, contiguous = along || plan.cuts == 1;
+  plan.ForEachPiece(tile, [&](int64_t offset, int64_t count, int64_t column) {
+    if (contiguous) {
+      PrefetchPagesAhead(out + offset, count);
+    } else {
+      PrefetchOutline(out + offset + plan.runs.Offset(2), count);
+    }
+    if (along) {
       std::array<float, kCount> scalars;
-      for (size_t index = 0; index < kCount; ++index) scalars[index] = coefficients[index][0];
+      for (size_t index = 0; index < kCount; ++index) scalars[index] = coefficients[index][column];
       ForEachTwoVectors(offset, offset + count, [&](int64_t at, auto lanes) {
         Store(out + at, formula(at, lanes, [&](size_t index) { return scalars[index]; }), lanes, stream);
       });
