@@ -20,5 +20,7 @@ from .ops.moe.functions import moe_token_unpermute_with_ep as moe_token_unpermut
 from .ops.moe.functions import moe_token_unpermute_with_ep_grad as moe_token_unpermute_with_ep_grad
 from .ops.nsa.functions import nsa_compress as nsa_compress
 from .ops.nsa.functions import nsa_compress_grad as nsa_compress_grad
+from .ops.rope.apply import apply_rotary as apply_rotary
 from .ops.rope.functions import rotary_position_embedding as rotary_position_embedding
 from .ops.rope.functions import rotary_position_embedding_grad as rotary_position_embedding_grad
+from .ops.rope.positions import packed_positions as packed_positions

@@ -7,5 +7,7 @@ from .ops.in_training_reduce import INTrainingReduceV2 as INTrainingReduceV2
 from .ops.l2_normalize import L2Normalize as L2Normalize
 from .ops.moe.cells import MoeTokenPermute as MoeTokenPermute
 from .ops.moe.cells import MoeTokenUnpermute as MoeTokenUnpermute
+from .ops.moe.dispatcher import MoeDispatcher as MoeDispatcher
 from .ops.nsa.functions import NsaCompress as NsaCompress
+from .ops.rope.apply import ApplyRotary as ApplyRotary
 from .ops.rope.functions import RotaryPositionEmbedding as RotaryPositionEmbedding

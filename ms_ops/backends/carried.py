@@ -17,7 +17,7 @@ from mindspore import Tensor, ops
 from ..core.call import Call
 from ..core.settings import UNKNOWN
 from . import native
-from .inference import CARRIER_RANK, Signature, carrier_shape
+from .inference import CARRIER_RANK, END_OF_SHAPE, Signature, carrier_shape
 from .private_api import HostCheck, tensor_to_tuple, tuple_to_tensor
 
 
@@ -54,11 +54,11 @@ def run_time_check(
 
     def checked(tensors: Sequence[Any], settings: Sequence[Any]) -> tuple[Tensor, tuple[int, ...]]:
         numbers = pack(settings)
-        described = (len(numbers),) + numbers
+        described: tuple[int, ...] = ()  # without lengths, because a graph may keep a stale len()
         for tensor in tensors:
             if tensor is not None:
-                described = described + (len(tensor.shape),) + tensor.shape
-        shape = ops.stop_gradient(checker(tuple_to_tensor(described, ms.int64)))
+                described = described + tensor.shape + (END_OF_SHAPE,)
+        shape = ops.stop_gradient(checker(tuple_to_tensor(described + numbers, ms.int64)))
         return ops.stop_gradient(tuple_to_tensor(numbers, ms.int64)), tensor_to_tuple(shape)
 
     return checked

@@ -13,7 +13,7 @@ from ..core.declaration import Operator
 from ..core.settings import parse_settings
 from . import cpu, native
 from .ascend import routing
-from .ascend.dynamic import at_full_rank
+from .ascend.dynamic import at_full_rank, checked_first
 from .private_api import Planner, device_target, dtype_name
 
 # `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
@@ -109,6 +109,10 @@ def as_vectors(run: Launch, setting_count: int) -> Launch:
 
 
 def _plan(call: Call, compiled: bool, direct: bool, device: str) -> Launch:
+    if call.operator.composition:
+        if not call.rule.dims:
+            call.refuse("the rank of every tensor must be known when the graph compiles")
+        return checked_first(call, call.operator.composition(call))
     if device == "CPU":
         return cpu.plan(call, compiled)
     if device == "Ascend":

@@ -15,6 +15,7 @@ from ..core.settings import UNKNOWN, parse_setting
 
 UNKNOWN_SIZE, UNKNOWN_RANK = -1, -2  # as MindSpore writes them
 CARRIER_RANK = 3
+END_OF_SHAPE = -1
 
 
 def from_mindspore(shape: Sequence[int]) -> Shape | None:
@@ -27,7 +28,7 @@ def to_mindspore(shape: Shape | None) -> list[int]:
 
 def carrier_shape(call: Call) -> tuple[int, ...]:
     """An empty shape that holds the output sizes which no input has."""
-    sizes = [call.sizes[dim] for dim in call.derived_dims()]
+    sizes = [call.sizes.get(dim, 0) for dim in call.derived_dims()[: CARRIER_RANK - 1]]
     return (0, *sizes, *[0] * (CARRIER_RANK - 1 - len(sizes)))
 
 
@@ -138,9 +139,10 @@ _Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Integers, ctypes.c_int64, ctyp
 
 def _shapes_for(question: bytes, flat: list[int]) -> list[Sequence[int]]:
     kind, _, signature = question.partition(b" ")
-    if answer := HOST_QUESTIONS.get(kind.decode()):  # the carried numbers come before the shapes
-        end = 1 + flat[0]
-        return [answer(Signature.loads(signature).resolve(split_shapes(flat[end:]), tuple(flat[1:end])))]
+    if answer := HOST_QUESTIONS.get(kind.decode()):  # the carried numbers follow the shapes
+        asked, rest = Signature.loads(signature), iter(flat)
+        shapes = [tuple(iter(rest.__next__, END_OF_SHAPE)) for dtype in asked.dtypes if dtype]
+        return [answer(asked.resolve(shapes, tuple(rest)))]
     return [to_mindspore(spec.shape) for spec in Signature.loads(question).infer(list(split_shapes(flat)))]
 
 

@@ -115,7 +115,7 @@ def _setting(dtype: Any, value: Any) -> Any:
         return NotATensor("a Tensor")
     if value is not None or dtype is None:
         return value
-    is_integral = isinstance(dtype, (tuple, list)) or dtype in ms.dtype.int_type
+    is_integral = isinstance(dtype, (tuple, list, typing.Tuple, typing.List)) or dtype in ms.dtype.int_type
     return UNKNOWN if is_integral else NotATensor(f"a variable {dtype_name(dtype)}")
 
 
@@ -207,8 +207,11 @@ class DeclaredCustom(_PrebuiltCustom):
         function = f"{library}:{'MsOpsOne' if len(output_dtypes) == 1 else 'MsOpsMany'}"
         super().__init__(function, signature, bprop, output_dtypes, compiled)
         self._signature = signature
-        if any(each.written for each in OPERATORS[signature.operator].inputs):
+        operator = OPERATORS[signature.operator]
+        if operator.inputs[0].written:
             self.add_prim_attr("side_effect_mem", True)
+        if operator.fresh and compiled:
+            self.add_prim_attr("side_effect_hidden", True)
         if compiled:
             self.add_prim_attr("tensor_count", tensor_count)
 

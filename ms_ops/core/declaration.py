@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from .routes import Build, Routes
+
 if TYPE_CHECKING:
     from .call import Call
-    from .routes import Routes
 
 FLOATS = ("float32", "float16", "bfloat16")
 
@@ -110,7 +111,9 @@ class Operator:
     settings: tuple[Setting, ...] = ()
     check: Callable[[Call], None] | None = None
     on_window: Callable[..., Any] | None = None
+    composition: Build | None = None
     variadic: bool = False
+    fresh: bool = False  # two equal calls must not share one result
     linear: bool = False  # in all inputs together, so that it may be given partial sums
     public_name: str = ""  # for messages, where several operators serve one function
 
@@ -128,6 +131,11 @@ class Operator:
         (each,) = self.inputs
         first = replace(each, name=f"{each.name}[0]")
         return (first, *(replace(each, name=f"{each.name}[{i}]", dtypes=first.name) for i in range(1, count)))
+
+
+def composite(name: str, **fields: Any) -> Operator:
+    """An operator whose `composition` makes it of others on every device. Its gradient is that of the composition."""
+    return Operator(name, kernel=Kernel(""), ascend=Routes(None), backward=lambda *_: (), **fields)
 
 
 OPERATORS: dict[str, Operator] = {}

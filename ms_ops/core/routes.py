@@ -76,6 +76,7 @@ class Routes:
     when_empty: Build | None = None
 
 
-def composed(reason: str, build: Build) -> Routes:
+def composed(reason: str, build: Build, also_when_empty: bool = False) -> Routes:
     """For an operator that is always made of MindSpore's. `build` must cope with an unknown rank."""
-    return Routes(None, (Detour("MindSpore's operators", reason, lambda call, target: True, build),))
+    detour = Detour("MindSpore's operators", reason, lambda call, target: True, build)
+    return Routes(None, (detour,), build if also_when_empty else None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mindspore import Tensor, ops
+from mindspore import Parameter, Tensor, ops
 from mindspore.ops.auto_generate import gen_ops_prim
 
 from ..backends.dispatch import bind, eager_call
@@ -47,6 +47,7 @@ TENSOR_MOVE = Operator(
     kernel=Kernel("tensor_move"),
     ascend=Routes(Aclnn("aclnnInplaceCopy", "out y, tensor x")),
     backward=_move_backward,
+    fresh=True,
 )
 ASSIGN = Operator(
     "assign",
@@ -69,12 +70,13 @@ def _assign_eagerly(ref: Tensor, value: Tensor) -> None:
             "assign: ref must be a whole tensor, got a view of part of one, or in another order. MindSpore would lose "
             "the write; use `tensor[index] = value`."
         )
-    if not is_recording_gradients():
+    if isinstance(ref, Parameter) and not is_recording_gradients():
         _assign((ref, value), ())
         return
     eager_call(ASSIGN, (ref, value), ())
-    with no_gradients():  # unlike a Custom primitive, this tells autograd that a tensor it saved has changed
-        ref.copy_(_local_move((value,), ()))
+    # A Custom primitive would write to a copy of a reshaped tensor, and not tell autograd that a saved one has changed.
+    with no_gradients():
+        ref.copy_(_local_move((value,), ()) if is_part_of_another(value) else value)
 
 
 def _assigned(ref: Tensor, value: Tensor, arguments: Any) -> Tensor:

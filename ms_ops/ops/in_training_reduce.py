@@ -17,7 +17,7 @@ from ..parallel.graph import distributed
 from ..parallel.sharded_cell import ShardedCell
 
 _RANKS = range(2, 9)
-_sum_keeping_axes = ops.ReduceSum(keep_dims=True, skip_mode=True)
+_sum_keeping_axes = ops.ReduceSum(keep_dims=True)
 
 
 def _rule(call: Call) -> Rule:
@@ -31,10 +31,9 @@ def _rule(call: Call) -> Rule:
 
 def _spatial_sum(values: Tensor, data_format: str) -> Tensor:
     first = 2 if data_format == "NCHW" else 1
-    end = values.ndim + first - 2
-    return _sum_keeping_axes(
-        values, tuple(range(first, end)) if ops.isconstant(end) else mint.arange(first, end, dtype=ms.int64)
-    )
+    end = values.ndim + first - 1  # with one more spatial axis, because a sum over none would sum over all
+    axes = tuple(range(first, end)) if ops.isconstant(end) else mint.arange(first, end, dtype=ms.int64)
+    return ops.squeeze(_sum_keeping_axes(ops.expand_dims(values, first), axes), first)
 
 
 def _composed(tensors: Any, settings: Any) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,64 @@
+// Integer bookkeeping for the model-level functions. Here, unlike on a card, every index is checked.
+#include <stdexcept>
+#include <string>
+
+#include "cpu/runtime/registry.h"
+#include "cpu/simd/types.h"
+
+namespace ms_ops {
+namespace {
+
+int64_t IndexAt(const Tensor &indices, int64_t at) {
+  return indices.dtype == DType::kInt32 ? static_cast<const int32_t *>(indices.data)[at]
+                                        : static_cast<const int64_t *>(indices.data)[at];
+}
+
+[[noreturn]] void RefuseIndex(const char *name, int64_t value, int64_t at, int64_t lowest, int64_t end) {
+  throw std::invalid_argument(std::string(name) + " must be in [" + std::to_string(lowest) + ", " +
+                              std::to_string(end) + "), got " + std::to_string(value) + " at position " +
+                              std::to_string(at));
+}
+
+// (position_ids, table) -> the same ids, once they are known to be rows of the table.
+void CheckedPositions(const Call &call) {
+  const Tensor &ids = call.inputs[0], &table = call.inputs[1];
+  const int64_t positions = table.shape[table.rank - 2];
+  auto *checked = static_cast<int64_t *>(call.outputs[0].data);
+  for (int64_t at = 0, count = ids.size(); at < count; ++at) {
+    checked[at] = IndexAt(ids, at);
+    if (checked[at] < 0 || checked[at] >= positions) RefuseIndex("position_ids", checked[at], at, 0, positions);
+  }
+}
+
+// routing -> (keys, tokens per expert, kept). Sorting by the keys gives each expert its rows. A slot that is not kept
+// gets the key after the last expert. The keys after the routing's own are fillers for the rows that would stay empty.
+void Route(const Call &call) {
+  const Tensor &routing = call.inputs[0];
+  const int64_t experts = call.Int("num_experts"), capacity = call.Int("capacity");
+  const int64_t first = call.Int("first_expert"), local = call.outputs[1].size();
+  auto *keys = static_cast<int32_t *>(call.outputs[0].data);
+  auto *counts = static_cast<int32_t *>(call.outputs[1].data);
+  auto *kept = static_cast<bool *>(call.outputs[2].data);
+  for (int64_t expert = 0; expert < local; ++expert) counts[expert] = 0;
+
+  int64_t slot = 0;
+  for (const int64_t slots = routing.size(); slot < slots; ++slot) {
+    const bool is_map = routing.dtype == DType::kBool;
+    const int64_t id = !is_map ? IndexAt(routing, slot) : static_cast<const uint8_t *>(routing.data)[slot] ? slot % experts : -1;
+    if (id < -1 || id >= experts) RefuseIndex("routing", id, slot, -1, experts);
+    const int64_t expert = id - first;
+    kept[slot] = expert >= 0 && expert < local && (capacity == 0 || counts[expert] < capacity);
+    keys[slot] = static_cast<int32_t>(kept[slot] ? expert : local);
+    if (kept[slot]) ++counts[expert];
+  }
+  for (int64_t row = 0, end = call.outputs[0].size(); slot < end; ++slot, ++row) {
+    const int64_t expert = row / capacity;
+    keys[slot] = static_cast<int32_t>(expert < local && row % capacity >= counts[expert] ? expert : local);
+  }
+}
+
+MS_OPS_KERNEL("checked_positions", CheckedPositions);
+MS_OPS_KERNEL("moe_route", Route);
+
+}  // namespace
+}  // namespace ms_ops

@@ -1,0 +1,160 @@
+"""`MoeDispatcher` against a loop over the tokens."""
+
+import copy
+import pickle
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import ops
+
+from ms_ops.nn import MoeDispatcher
+from tests_st.harness.arrays import assert_close, draw, to_array, to_tensor, widen
+from tests_st.harness.running import context_for
+
+EXPERTS, HIDDEN = 4, 3
+IDS = np.array([[3, 0], [0, -1], [-1, -1], [0, 3], [1, 0]], np.int32)  # nobody chooses expert 2
+ROUTINGS = {
+    "top-2": IDS,
+    "top-1": IDS[:, 0].astype(np.int64),
+    "map": (IDS[:, :, None] == np.arange(EXPERTS)).any(1),
+    "no tokens": IDS[:0],
+    "nothing routed": np.full((2, 2), -1, np.int32),
+}
+SETTINGS = {
+    "dropless": {},
+    "capacity": {"capacity": 3},
+    "local": {"local_experts": (1, 4)},
+    "local capacity": {"capacity": 1, "local_experts": (0, 2)},
+}
+
+
+def placement(routing, capacity=None, local_experts=(0, EXPERTS)):
+    """(row, token, choice) of every choice that is kept, the number of rows, and the tokens per expert."""
+    table = routing if routing.ndim == 2 else routing[:, None]
+    ids = np.where(table, np.arange(EXPERTS), -1) if table.dtype == bool else table
+    places, counts, row = [], [], 0
+    for expert in range(*local_experts):
+        choices = np.argwhere(ids == expert)[:capacity]
+        places += [(row + place, token, choice) for place, (token, choice) in enumerate(choices)]
+        counts.append(len(choices))
+        row += capacity or len(choices)
+    return places, row, counts
+
+
+def check(routing, settings, dtype="float32", mode="pynative", expect=placement):
+    places, row_count, counts = expect(routing, **settings)
+    random = np.random.default_rng(0)
+    shapes = [(len(routing), HIDDEN), routing.shape, (row_count, HIDDEN), (row_count, HIDDEN), (len(routing), HIDDEN)]
+    arrays = [draw(random, shape, dtype) for shape in shapes]
+    tokens, probs, results, d_rows, d_combined = map(widen, arrays)
+    probs = probs if probs.ndim == 2 else probs[:, None]
+
+    rows, combined, plain, kept = 0 * results, 0 * tokens, 0 * tokens, np.zeros(probs.shape, bool)
+    d_tokens, d_results, d_probs = 0 * tokens, 0 * results, 0 * probs
+    for row, token, choice in places:
+        rows[row], kept[token, choice] = tokens[token], True
+        combined[token] += probs[token, choice] * results[row]
+        plain[token] += results[row]
+        d_tokens[token] += d_rows[row]
+        d_results[row] = probs[token, choice] * d_combined[token]
+        d_probs[token, choice] = results[row] @ d_combined[token]
+
+    dispatcher, gradient = MoeDispatcher(EXPERTS, **settings), ops.GradOperation(get_all=True, sens_param=True)
+
+    def both(tokens, probs, results, routing):
+        rows, _, routed = dispatcher.dispatch(tokens, routing)
+        return rows, dispatcher.combine(results, routed, probs)
+
+    def values(tokens, probs, results, routing):
+        rows, counts, routed = dispatcher.dispatch(tokens, routing)
+        return rows, dispatcher.combine(results, routed, probs), dispatcher.combine(results, routed), counts, routed[1]
+
+    def gradients(tokens, probs, results, routing, d_rows, d_combined):
+        return gradient(both)(tokens, probs, results, routing, (d_rows, d_combined))[:3]
+
+    def gradients_of_dynamic_rows(tokens, probs, results, routing, d_rows, d_combined):
+        return ms.grad(weighted, (0, 1, 2))(tokens, probs, results, routing, d_rows, d_combined)
+
+    def weighted(tokens, probs, results, routing, d_rows, d_combined):
+        rows, combined = both(tokens, probs, results, routing)
+        return rows * d_rows, combined * d_combined
+
+    wrap = ms.jit if mode == "jit" else lambda function: function
+    backward = gradients_of_dynamic_rows if mode == "jit" and "capacity" not in settings else gradients
+    inputs = [*map(to_tensor, arrays[:3]), to_tensor(routing)]
+    with context_for(mode):
+        *floats, actual_counts, actual_kept = map(to_array, wrap(values)(*inputs))
+        floats += map(to_array, wrap(backward)(*inputs, *map(to_tensor, arrays[3:])))
+    assert actual_counts.tolist() == counts
+    assert actual_kept.tolist() == kept.reshape(routing.shape).tolist()
+    expected = [rows, combined, plain, d_tokens, d_probs.reshape(routing.shape), d_results]
+    for index, pair in enumerate(zip(floats, expected, strict=True)):
+        assert_close(*pair, dtype, label=f"result {index}")
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("routing", ROUTINGS)
+def test_eager(routing, settings):
+    for dtype in ("float32", "float16", "bfloat16"):
+        check(ROUTINGS[routing], SETTINGS[settings], dtype)
+
+
+@pytest.mark.parametrize(
+    ("routing", "settings", "dtype"),
+    [("top-2", "local", "float32"), ("map", "capacity", "bfloat16"), ("top-1", "local capacity", "float16")],
+)
+def test_under_jit(routing, settings, dtype):
+    check(ROUTINGS[routing], SETTINGS[settings], dtype, "jit")
+
+
+def test_control_dropping_the_earlier_tokens_instead():
+    def latest_first(routing, **settings):
+        places, rows, counts = placement(routing[::-1], **settings)
+        return [(row, len(routing) - 1 - token, choice) for row, token, choice in places], rows, counts
+
+    with pytest.raises(AssertionError):
+        check(IDS, SETTINGS["capacity"], expect=latest_first)
+
+
+def test_field_case_minus_one_is_not_an_expert():
+    dispatcher = MoeDispatcher(2)
+    rows, _, routed = dispatcher.dispatch(ms.Tensor([[1.0], [2.0], [3.0]]), ms.Tensor([1, -1, 0]))
+    assert rows.asnumpy().tolist() == [[3], [1]]
+    assert dispatcher.combine(rows, routed).asnumpy().tolist() == [[1], [0], [3]]
+
+
+def test_it_copies_and_pickles_and_has_no_parameters():
+    original = MoeDispatcher(EXPERTS, 3).shard(((1, 2),))
+    for cell in (copy.deepcopy(original), pickle.loads(pickle.dumps(original))):
+        assert cell(ms.Tensor(np.ones((5, 2), np.float32)), ms.Tensor(IDS))[0].shape == (12, 2)
+        assert not cell.parameters_dict()
+
+
+@pytest.mark.parametrize(
+    ("error", "argument", "settings"),
+    [
+        (ValueError, "num_experts", {"num_experts": 0}),
+        (TypeError, "capacity", {"num_experts": 4, "capacity": 1.5}),
+        (ValueError, "capacity", {"num_experts": 4, "capacity": 2**40}),
+        (ValueError, "num_experts", {"num_experts": 2**31}),
+        (ValueError, "local_experts", {"num_experts": 4, "local_experts": (2, 5)}),
+        (ValueError, "local_experts", {"num_experts": 4, "local_experts": (2, 2)}),
+    ],
+)
+def test_bad_settings(error, argument, settings):
+    with pytest.raises(error, match=f"MoeDispatcher.*{argument}"):
+        MoeDispatcher(**settings)
+
+
+@pytest.mark.parametrize("routing", [np.ones((5, 3), bool), np.ones(5, bool), IDS[:4], IDS[:, :0]])
+def test_bad_shapes(routing):
+    with pytest.raises(ValueError, match="MoeDispatcher.dispatch: .*routing"):
+        MoeDispatcher(EXPERTS).dispatch(ms.Tensor(np.ones((5, 2), np.float32)), ms.Tensor(routing))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("expert", [-2, EXPERTS, 2**31 - 1])
+def test_an_id_that_is_no_expert_is_an_error(expert):
+    with pytest.raises(RuntimeError, match=rf"routing must be in \[-1, 4\), got {expert}"):
+        MoeDispatcher(EXPERTS).dispatch(ms.Tensor([[1.0]]), ms.Tensor([expert]))[0].asnumpy()
