@@ -70,6 +70,12 @@ def test_a_transformers_rope_takes_no_detour(x, table, mode, observe):
     assert observe(checked_afresh(job, mode)) == (["aclnnRotaryPositionEmbedding"], [])
 
 
+def test_assign_in_a_graph_only_copies(observe):
+    """Eagerly, MindSpore copies the memory without any aclnn function."""
+    [job] = calls(BY_NAME["assign"], [BY_NAME["assign"].typical], ["bfloat16"])
+    assert set(observe(checked_afresh(job, "jit")).functions) == {"aclnnInplaceCopy"}
+
+
 @every_operator
 def test_empty_tensors_never_reach_our_functions(operator):
     with recording() as launches:

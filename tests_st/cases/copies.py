@@ -26,7 +26,6 @@ def shared_columns(make):
         "large_samples": [make(701, 999)],
         "streamed_samples": [make(2101, 4099)],
         "strategy": st.lists(st.integers(0, 19), max_size=3).map(lambda shape: make(*shape)),
-        "aclnn": "aclnnInplaceCopy",
     }
 
 
@@ -48,6 +47,7 @@ OPERATORS = [
             *(Refusal(ValueError, value=Random(*shape)) for shape in ((), (1,), (1, 3), (1, 2, 3), (3, 2))),
         ],
         cell="Assign",
+        aclnn=None,  # MindSpore's own operator makes the call
         examples=ExampleNames("Assign", {"ref": "ref", "value": "value"}, ("ref",)),
         **shared_columns(assigned),
     ),
@@ -64,6 +64,7 @@ OPERATORS = [
             Refusal(ValueError, x=Random(*[1] * 9)),
         ],
         cell="TensorMove",
+        aclnn="aclnnInplaceCopy",
         examples=ExampleNames("TensorMove", {"x": "x"}, ("y",)),
         **shared_columns(moved),
     ),

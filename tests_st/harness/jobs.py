@@ -149,7 +149,8 @@ class Gradient(Job):
         # MindSpore cannot compile a closure over graph values that is recomputed, or differentiate one that branches
         # at run time, as dynamic graphs on Ascend do.
         if self.recompute or self.dynamic:
-            passed += [at for at in range(len(self.job.inputs)) if at not in passed]
+            read = self.inputs if self.dynamic else self.job.inputs
+            passed += [at for at in range(len(read)) if at not in passed]
         sources = _listed(self.parameters[at] for at in passed)
         cotangents = self.parameters[len(self.job.inputs) :]
         outputs = [f"outputs[{at}]" for at in self.targets]
