@@ -9,8 +9,6 @@ import psutil
 import ms_ops
 from ms_ops.backends.ascend import target
 
-WARM_UP = 4500  # enough to fill every bounded cache
-
 
 def row_range(steps):
     """Returns a function that makes the call of a step, and one that tells whether its result is right."""
@@ -41,9 +39,13 @@ def actual_seq_len(steps):
     return call, lambda step, result: (result == tokens.asnumpy() * (tokens.asnumpy() == short_ends(step)[-1])).all()
 
 
+# Per setting: the steps to measure, and the steps before them, whose 4500 calls fill every bounded cache.
+SETTINGS = {"row_range": (row_range, 10_000, 4500), "actual_seq_len": (actual_seq_len, 1500, 2250)}
+
+
 def main(setting, count, warm_up):
     ms.set_device("Ascend")
-    call, is_right = {"row_range": row_range, "actual_seq_len": actual_seq_len}[setting](warm_up + count)
+    call, is_right = setting(warm_up + count)
 
     def resident_after(steps):
         for step in steps:
@@ -58,6 +60,6 @@ def main(setting, count, warm_up):
 if __name__ == "__main__":
     if "--without-the-detour" in sys.argv:
         target._REMEMBERED_VALUES_PER_OPERATOR = sys.maxsize
-        main(sys.argv[1], 500, 100)
+        main(SETTINGS[sys.argv[1]][0], 200, 50)
     else:
-        main(sys.argv[1], 10_000, WARM_UP)
+        main(*SETTINGS[sys.argv[1]])

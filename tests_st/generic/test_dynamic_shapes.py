@@ -31,9 +31,14 @@ def jobs_of(operator, series, dtype):
     return [Call(operator, sample.filled(dtype)) for sample in samples]
 
 
-def steps_of(operator, dtypes):
-    """Per step, one job from each series."""
+def keeps_its_lengths(job):
+    return not any(isinstance(value, Mutable) and value.dynamic_len for value in job.inputs)
+
+
+def steps_of(operator, dtypes, under_jit=False):
+    """Per step, one job from each series. Only `ms.jit` lets a tuple change its length: `set_inputs` freezes it."""
     columns = [jobs_of(operator, series, dtypes[n % len(dtypes)]) for n, series in enumerate(operator.series)]
+    columns = [jobs for jobs in columns if under_jit or keeps_its_lengths(jobs[0])]
     return [[jobs[step % len(jobs)] for jobs in columns] for step in range(max(map(len, columns)))]
 
 
@@ -61,7 +66,7 @@ def test_gradients(operator, placeholder):
 @every_operator
 def test_mutable_settings_under_jit(operator):
     """The shapes are static here, so only the settings are unknown while the graph compiles."""
-    steps = steps_of(operator, ["float32"])[:2]
+    steps = steps_of(operator, ["float32"], under_jit=True)[:2]
     function = build(steps[0], "jit")
     for jobs in steps:
         check_results(jobs, read(function(*feed(jobs))))
