@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train train-cards test bench lint test-install
+.PHONY: install train train-cards test bench lint test-install test-zoo bench-zoo
 
 install: $(LIBRARY) $(VENV)/.installed
 
@@ -37,3 +37,22 @@ lint: install
 
 test-install: install
 	.ci/install-check $(BIN)/python
+
+# The model libraries live in a thin environment of their own, which sees the packages of $(VENV) too.
+ZOO ?= .venv-zoo
+PACKAGES_OF = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+# mindformers' dependencies are large: compile only the modules that are imported, and keep those.
+ZOO_PYTHON := PYTHONDONTWRITEBYTECODE= $(ZOO)/bin/python
+
+$(ZOO)/.installed: tests_zoo/requirements.txt tests_zoo/requirements-no-deps.txt | $(VENV)/.installed
+	$(BIN)/python -m venv --without-pip $(ZOO)
+	printf '%s\n' "$(call PACKAGES_OF,$(VENV))" "$(CURDIR)" > "$(call PACKAGES_OF,$(ZOO))/main.pth"
+	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts --requirement tests_zoo/requirements.txt
+	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-deps --requirement tests_zoo/requirements-no-deps.txt
+	touch $@
+
+test-zoo: install $(ZOO)/.installed
+	$(ZOO_PYTHON) -m pytest tests_zoo --numprocesses 2 --dist loadfile $(ARGS)
+
+bench-zoo: install $(ZOO)/.installed
+	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)

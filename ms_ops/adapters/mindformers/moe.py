@@ -14,6 +14,10 @@ from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
 class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
     """Unlike mindformers' fused branch, this never rounds tokens to bfloat16, and weights them as it unpermutes."""
 
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.expert_ids = Tensor(list(range(self.expert_num)), ms.int32)
+
     def token_permutation(
         self, tokens: Tensor, probs: Tensor, routing_map: Tensor, ffn_num_tokens_per_expert: Any = None
     ) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
@@ -26,23 +30,21 @@ class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
         if self.is_dryrun:
             ends, sent, received = self.preprocess_with_dryrun(rows.reshape(1, -1, self.hidden_size))
         else:
-            chosen = token_dispatcher.OneHotExt()(
-                experts.reshape(1, -1), self.expert_num, self.on_value, self.off_value
-            )
-            ends, sent, received = self.preprocess(ops.sum(chosen, 1).astype(ms.float32), ffn_num_tokens_per_expert)
+            counts = (experts.reshape(1, -1, 1) == self.expert_ids).astype(ms.float32).sum(1)
+            ends, sent, received = self.preprocess(counts, ffn_num_tokens_per_expert)
 
         arrival_order = order
         if self.ep > 1:  # rows arrive sorted by rank first, so they are sorted again
             row_experts, _ = moe_token_permute(experts.astype(ms.float32).reshape(-1, 1), experts.reshape(-1))
-            row_experts = self._exchange(row_experts, sent, received).astype(ms.int32).reshape(-1)
-            rows, arrival_order = moe_token_permute(self._exchange(rows, sent, received), row_experts)
+            row_experts = self._exchange(row_experts, 1, sent, received).astype(ms.int32).reshape(-1)
+            rows, arrival_order = moe_token_permute(self._exchange(rows, self.hidden_size, sent, received), row_experts)
         return rows.reshape(1, -1, self.hidden_size), ends, (probs, order, arrival_order, sent, received, shape)
 
     def token_unpermutation(self, tokens: Tensor, ctx: tuple[Any, ...]) -> Tensor:
         probs, order, arrival_order, sent, received, shape = ctx
         rows = tokens.reshape(-1, self.hidden_size)
         if self.ep > 1:
-            rows = self._exchange(moe_token_unpermute(rows, arrival_order), received, sent)
+            rows = self._exchange(moe_token_unpermute(rows, arrival_order), self.hidden_size, received, sent)
             rows = rows.reshape(order.shape[0], self.hidden_size)
         weights = probs.astype(rows.dtype).reshape(-1, probs.shape[-1])
         combined = moe_token_unpermute(rows, order, weights).reshape(shape[0], -1, self.hidden_size)
@@ -50,7 +52,6 @@ class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
             combined = ops.strided_slice(combined, (0, self.expert_num, 0), combined.shape, (1, 1, 1))
         return combined
 
-    def _exchange(self, rows: Tensor, sent: Tensor, received: Tensor) -> Tensor:
-        width = rows.shape[1]
+    def _exchange(self, rows: Tensor, width: int, sent: Tensor, received: Tensor) -> Tensor:
         all_to_all = token_dispatcher.AlltoAllV(group=self.ep_group, block_size=width)
         return all_to_all(rows.reshape(-1), sent, received).reshape(-1, width)

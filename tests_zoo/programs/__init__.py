@@ -1,0 +1,1 @@
+"""Programs that the tests start, because each changes its process for good."""
