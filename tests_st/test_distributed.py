@@ -65,6 +65,8 @@ def test_one_rank_of_512_compiles_at_a_real_models_sizes(tmp_path):
     run = simulate("-m", "tests_st.distributed.compile_only", cwd=tmp_path, timeout=_TIMEOUT)
     assert_succeeded(run)
     assert json.loads(run.stdout.splitlines()[-1]) == {
+        "first": [64, 128, 4096, 64],
+        "second": [262144, 7168],
         "cos": [1, 1, 1024, 64],
         "sin": [1, 1, 1024, 64],
         "indices": [16384, 8],

@@ -17,6 +17,7 @@ GRAPHS = {"910B": "not graph", "950": "not jit"}
 SUITES = {
     "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples", "assign"],
     "gradients": ["gradients"],
+    "models": [],
     "dynamic shapes": ["dynamic_shapes"],
 }
 
@@ -32,7 +33,7 @@ def assert_all_passed(run):
 @pytest.mark.parametrize("group", SUITES)
 @pytest.mark.parametrize("soc", GRAPHS)
 def test_generic_suites(soc, group):
-    files = [f"tests_st/generic/test_{name}.py" for name in SUITES[group]]
+    files = [f"tests_st/generic/test_{name}.py" for name in SUITES[group]] or ["tests_st/models"]
     assert_all_passed(simulate("--soc", soc, *PYTEST, "-k", GRAPHS[soc], *files, timeout=900))
 
 

@@ -35,12 +35,9 @@ def plan(call: Call, compiled: bool) -> Launch:
     extra = carried.eager_inputs(call, signature) if signature.carried else ()
 
     def launch(tensors: Any, settings: Any) -> Any:
-        return primitive(*(tensors + extra))
+        return primitive(*(tuple(tensors) + extra))
 
-    def launch_variadic(tensors: Any, settings: Any) -> Any:
-        return primitive(tuple(tensors))
-
-    return padded(call, launch_variadic if call.operator.variadic else launch)
+    return padded(call, launch)
 
 
 @functools.lru_cache(1024)
@@ -85,16 +82,11 @@ def _bprop(signature: Signature, compiled: bool) -> Callable[..., Any]:
     unpack = signature.unpacker()
     read = tensor_to_tuple if compiled else _eager_numbers
 
-    def variadic(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
-        return (backward(inputs[0], constants, out, dout),)
-
     def plain(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
         return backward(inputs, constants, out, dout)
 
     def with_carried(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
         return backward(inputs[:count], unpack(read(inputs[count])), out, dout) + (None, None)
 
-    if operator.variadic:
-        return as_bprop(1, variadic, False)
     arity, gradients = (count + 2, with_carried) if signature.carried else (count, plain)
     return as_bprop(arity, gradients, compiled)

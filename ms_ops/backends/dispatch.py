@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from mindspore import Parameter, Tensor, bfloat16, float32, ops
 
@@ -18,7 +18,7 @@ from .private_api import Planner, device_target, dtype_name
 
 # `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
 Launch = Callable[[Any, Any], Any]
-Arguments = tuple[Argument, ...] | NotATensor
+Arguments = tuple[Argument, ...]
 
 # Now rather than at the first call, because a graph loaded from MindIR needs our shape inference too.
 native.load("cpu")
@@ -33,31 +33,24 @@ def bind(operator: Operator, direct: bool = False) -> Launch:
 
 def launcher(planner: Planner) -> Launch:
     def run(tensors: Any, settings: Any) -> Any:
-        return planner(tensors, settings)(tensors, settings)
+        return planner(settings, *tensors)(tensors, settings)
 
     return run
 
 
 def plan_eager(operator: Operator, direct: bool, tensors: Any, settings: Any) -> Launch:
     parsed = parse_settings(operator, settings)
-    return _eager_plan(operator, direct, _described(operator, tensors), parsed, device_target())
+    return _eager_plan(operator, direct, _described(tensors), parsed, device_target())
 
 
 def plan_compiled(operator: Operator, direct: bool, arguments: Arguments, settings: Sequence[Any]) -> Launch:
-    return _compiled_plan(operator, direct, arguments, checked_settings(operator, arguments, settings), device_target())
-
-
-def checked_settings(operator: Operator, arguments: Arguments, settings: Sequence[Any]) -> tuple[Any, ...]:
-    parsed = parse_settings(operator, settings)
-    if isinstance(arguments, NotATensor):
-        _refuse_container(operator, arguments.type_name)
-    return parsed
+    return _compiled_plan(operator, direct, arguments, parse_settings(operator, settings), device_target())
 
 
 def eager_call(operator: Operator, tensors: Any, settings: Any) -> Call:
     """Checks an eager call without running it."""
     parsed = parse_settings(operator, settings)
-    return resolve(operator, [_argument(each) for each in _described(operator, tensors)], parsed)
+    return resolve(operator, [_argument(each) for each in _described(tensors)], parsed)
 
 
 @functools.lru_cache(4096)
@@ -120,10 +113,8 @@ def _plan(call: Call, compiled: bool, direct: bool, device: str) -> Launch:
     raise RuntimeError(f"{call.operator.label}: ms_ops runs on CPU and Ascend, but the device is {device}")
 
 
-def _described(operator: Operator, tensors: Any) -> Any:
+def _described(tensors: Any) -> Any:
     """The quickest key that decides the plan."""
-    if not isinstance(tensors, (tuple, list)):
-        _refuse_container(operator, type(tensors).__name__)
     return tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
 
 
@@ -131,7 +122,3 @@ def _argument(described: tuple[Any, Sequence[int]] | type) -> Argument:
     if isinstance(described, tuple):
         return TensorSpec(dtype_name(described[0]), tuple(described[1]))
     return None if described is type(None) else NotATensor(described.__name__)
-
-
-def _refuse_container(operator: Operator, type_name: str) -> NoReturn:
-    raise TypeError(f"{operator.label}: {operator.inputs[0].name} must be a tuple or list of Tensors, got {type_name}")

@@ -69,8 +69,7 @@ class _CompileTimePrimitive(ops.PrimitiveWithInfer):
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name}_{next(self._numbers)}")
-        self.set_const_prim(True)
-        self.add_prim_attr("constexpr_prim", True)
+        self.set_const_prim(True)  # not `constexpr_prim`, which fills a full-size dummy for every tensor argument
         self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
 
 
@@ -115,12 +114,14 @@ def _setting(dtype: Any, value: Any) -> Any:
         return NotATensor("a Tensor")
     if value is not None or dtype is None:
         return value
-    is_integral = isinstance(dtype, (tuple, list, typing.Tuple, typing.List)) or dtype in ms.dtype.int_type
+    if isinstance(dtype, (typing.Tuple, typing.List)):  # a graph that is run again can keep the first length
+        return NotATensor("a dynamic_len sequence; repeat its last item to a fixed length instead")
+    is_integral = isinstance(dtype, (tuple, list)) or dtype in ms.dtype.int_type
     return UNKNOWN if is_integral else NotATensor(f"a variable {dtype_name(dtype)}")
 
 
 class Planner(_CompileTimePrimitive):
-    """`planner(tensors, settings)` is the function that carries out such a call.
+    """`planner(settings, *tensors)` is the function that carries out such a call.
 
     Eagerly it is `eager(tensors, settings)`. In a graph it is `compiled(arguments, settings)`, evaluated once while the
     graph compiles. Unlike `ops.constexpr`, this sees dtypes and shapes, and tells a variable from None.
@@ -130,19 +131,17 @@ class Planner(_CompileTimePrimitive):
         super().__init__(name)
         self._eager, self._compiled = eager, compiled
 
-    def __call__(self, tensors: Any, settings: Any) -> Any:
+    def __call__(self, settings: Any, *tensors: Any) -> Any:
         return self._eager(tensors, settings)
 
-    def __infer__(self, tensors: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-        arguments: Any = NotATensor("Tensor" if isinstance(tensors["dtype"], tensor_type) else str(tensors["dtype"]))
-        if isinstance(tensors["dtype"], (tuple, list)):
-            arguments = tuple(_argument(*pair) for pair in zip(tensors["dtype"], tensors["shape"], strict=True))
+    def __infer__(self, settings: dict[str, Any], *tensors: dict[str, Any]) -> dict[str, Any]:
+        arguments = tuple(_argument(each["dtype"], each["shape"]) for each in tensors)
         values = settings["value"] or [None] * len(settings["dtype"])
         known = [_setting(*pair) for pair in zip(settings["dtype"], values, strict=True)]
         return {"dtype": None, "shape": None, "value": self._compiled(arguments, known)}
 
 
-class GradientMarker(ops.PrimitiveWithInfer):
+class GradientMarker(ops.Primitive):
     """Returns its one input, a tuple, and has the given bprop. It costs nothing at run time.
 
     It borrows the name of a primitive that MindSpore removes once the gradients are built. A Cell with a bprop would
@@ -158,9 +157,6 @@ class GradientMarker(ops.PrimitiveWithInfer):
 
     def get_bprop(self) -> Callable[..., Any]:
         return self._bprop
-
-    def __infer__(self, values: dict[str, Any]) -> dict[str, Any]:
-        return {"dtype": values["dtype"], "shape": values["shape"], "value": None}
 
 
 class _PrebuiltCustom(ops.Custom):

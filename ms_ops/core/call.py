@@ -18,8 +18,12 @@ class TensorSpec(NamedTuple):
     shape: Shape | None
 
 
-class NotATensor(NamedTuple):
+@dataclass(frozen=True)
+class NotATensor:
     type_name: str
+
+    def __repr__(self) -> str:
+        return self.type_name
 
 
 Argument = TensorSpec | NotATensor | None

@@ -18,8 +18,11 @@ C_TYPES = {
     "int": "int64_t",
     "bool": "bool",
     "ints": "aclIntArray*",
+    "input_ints": "aclIntArray*",
     "text": "char*",
 }
+# The kinds of input that have a tensor index in a cached executor.
+INDEXED = ("tensor", "tensors", "input_ints")
 
 
 class Target(Protocol):

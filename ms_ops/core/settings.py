@@ -21,6 +21,10 @@ UNKNOWN: Any = _Unknown()
 _INT64 = range(-(2**63), 2**63)
 
 
+def _brief(value: Any) -> str:
+    return reprlib.repr(value) if isinstance(value, (tuple, list)) else repr(value)[:200]
+
+
 def parse_setting(label: str, setting: Setting, value: Any) -> Any:
     if value is UNKNOWN:
         if setting.mutable:
@@ -29,7 +33,7 @@ def parse_setting(label: str, setting: Setting, value: Any) -> Any:
     try:
         return setting.parse(value)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{label}: {setting.name} must be {error}, got {reprlib.repr(value)}") from None
+        raise type(error)(f"{label}: {setting.name} must be {error}, got {_brief(value)}") from None
 
 
 def parse_settings(operator: Operator, values: Sequence[Any]) -> tuple[Any, ...]:

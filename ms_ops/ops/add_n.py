@@ -63,6 +63,14 @@ ADD_N = Operator(
 local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
 
 
+def _members(tensors: Any) -> tuple[Tensor, ...]:
+    if isinstance(tensors, Tensor):
+        raise TypeError("add_n: tensors must be a tuple or list of Tensors, got one Tensor")
+    if not isinstance(tensors, (tuple, list)):
+        raise TypeError(f"add_n: tensors must be a tuple or list of Tensors, got {tensors}")
+    return tuple(tensors)
+
+
 def add_n(tensors: Sequence[Tensor]) -> Tensor:
     """Adds tensors elementwise in one pass. Half-precision inputs are summed in float32 and rounded once.
 
@@ -83,7 +91,7 @@ def add_n(tensors: Sequence[Tensor]) -> Tensor:
         >>> ms_ops.add_n([ms.Tensor([2048], ms.float16), one, one, one, one]).asnumpy().tolist()
         [2052.0]
     """
-    return _add_n(tensors, ())
+    return _add_n(_members(tensors), ())
 
 
 class AddN(ShardedCell):
@@ -99,4 +107,4 @@ class AddN(ShardedCell):
         super().__init__(ADD_N)
 
     def construct(self, tensors: Sequence[Tensor]) -> Tensor:
-        return _add_n(tensors, self._arguments)
+        return _add_n(_members(tensors), self._arguments)

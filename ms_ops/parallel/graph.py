@@ -25,6 +25,7 @@ from ..backends.private_api import (
 from ..backends.tuples import as_tuple, bare_if_single, pairwise
 from ..core.call import Call, resolve
 from ..core.declaration import Operator
+from ..core.settings import parse_settings
 from .engine import Sharding, shard
 from .groups import group_of, world
 from .strategy import Strategy
@@ -42,7 +43,7 @@ def distributed(operator: Operator) -> Launch:
         is_automatic = ms.get_auto_parallel_context("parallel_mode") in ("semi_auto_parallel", "auto_parallel")
         if not is_automatic or tensors_are_already_local():
             return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
-        parsed = dispatch.checked_settings(operator, arguments, settings[:count])
+        parsed = parse_settings(operator, settings[:count])
         rank, size = world()
         cards = size // ms.get_auto_parallel_context("pipeline_stages")
         return _plan(operator, arguments, parsed, next(iter(settings[count:]), None), rank, cards)

@@ -79,7 +79,7 @@ EMPTY = [Packing((15, 0, 3)), Packing((0,)), Packing((32,), heads=0), Packing((3
 LARGE = [Packing((700, 9, 0, 1301), 32, 16, 4, 64), Packing((1500, 333), 7, 3, 5, 67), Packing((9001,), 32, 16, 1, 48)]
 SERIES = [
     [Packing(lengths, 3, 2, 2, 2) for lengths in ((5, 4), (2, 7), (2, 1), (3, 9))],
-    [Packing(lengths, 2, 1, 1, 3) for lengths in ((3, 2), (2, 1, 2), (4,))],
+    [Packing(lengths, 2, 1, 1, 3) for lengths in ((3, 2, 0), (2, 1, 2), (4, 0, 0))],
 ]
 
 packings = st.builds(

@@ -30,7 +30,7 @@ class Case:
             none, `a+b` for two. One in parentheses is left out of the strategy, and must be inferred to be so.
         form: How the user writes it: "tuples" or "layouts" for a Cell, "function", or "morph" for the function inside
             a Morph of the user's with these layouts.
-        summed: The mesh axes over which the first output has to be all-reduced.
+        summed: The mesh axes over which the outputs have to be all-reduced.
         per_rank: The mesh axis whose ranks each make a call of their own.
         kernel: The aclnn function that must see the first input's shard, if not the operator's own.
         wrapper: "recompute" or "Cell.shard", applied to a Cell around the call.

@@ -6,12 +6,15 @@ import numpy as np
 
 from tests_st.cases.add_n import terms
 from tests_st.cases.moe import Routing
+from tests_st.cases.nsa import Packing
 from tests_st.cases.rope import forward
 from tests_st.distributed.case import Case
+from tests_st.harness.table import Random, Sample
 
 HALF, BRAIN = {"dtype": "float16"}, {"dtype": "bfloat16"}
 BNSD, TND = ((4, 4, 4, 4), (1, 1, 4, 4)), ((8, 4, 4), (8, 1, 4))
 ROUTING = Routing(4, 2, 6)
+PACKED, IMAGES = Packing((16, 3), heads=2, width=32).forward(), Sample(x=Random(2, 4, 6))
 
 
 def rope(mesh, x, table, mode=0, shapes=BNSD, **options):
@@ -102,6 +105,13 @@ CASES = [
     *data_parallel_moe("pair"),
     *(replace(case, graph=graph) for graph in ("sharding_propagation", "AutoParallel") for case in IN_EVERY_MODE),
     rope("pair_tp", "- tp - -", "- - - -", 1, wrapper="Cell.shard", graph="Cell.shard"),
+    Case("nsa_compress", PACKED, "pair_tp", "- tp -, (- tp) -> (- tp -)", **HALF),
+    Case("nsa_compress", PACKED, "pair_tp", "- - tp, (- -) -> (- - tp)", form="layouts", **HALF),
+    Case("l2_normalize", Sample(x=Random(4, 6), axis=1), "pair", "dp - -> (dp -)"),
+    Case("l2_normalize", Sample(x=Random(4, 6), axis=0), "pair_unused", "(- -) -> (- -)", form="function"),
+    Case("in_training_reduce_v2", IMAGES, "pair_tp", "- tp - -> (- tp -), (- tp -)"),
+    Case("in_training_reduce_v2", IMAGES, "pair_tp", "- - tp -> (- - -), (- - -)", summed=("tp",), **HALF),
+    Case("tensor_move", Sample(x=Random(4, 6)), "pair_tp", "- tp -> (- tp)"),
     # 4 cards
     rope("dp_tp", "dp tp - -", "(- - - -)"),
     rope("dp_sp", "dp - sp -", "- - sp -", 1, **HALF),

@@ -8,7 +8,6 @@ import numpy as np
 from mindspore.communication import init
 
 import ms_ops
-from ms_ops.backends.ascend import target
 from tests_st.distributed.network import Loss, Step, parallel_mode
 
 BATCH, HEADS, SEQUENCE, HEAD, HIDDEN, TOP_K = 64, 128, 4096, 64, 7168, 8
@@ -28,7 +27,6 @@ def loss(tensors, query, tokens):
 
 if __name__ == "__main__":
     os.environ.update(MS_SIMULATION_LEVEL="0", RANK_SIZE="512", RANK_ID="301")
-    target.soc_version = lambda: "ascend910b"  # A dry run opens no card, so MindSpore names no chip.
     ms.set_device("Ascend")
     ms.set_context(mode=ms.GRAPH_MODE)
     init()

@@ -160,6 +160,7 @@ class Trained:
                 _rows(case.grid.cut(case.call.inputs[0], case.inputs[0], 0).shape),
             )
             for case in self._cases
+            if case.call.operator.aclnn not in (None, "aclnnInplaceCopy")  # MindSpore launches copies of its own
         )
         functions = {function for function, _ in expected}
         seen = Counter((call.function, _rows(_first_shape(call))) for call in self.log if call.function in functions)
@@ -174,7 +175,8 @@ class Trained:
                 (case.call.inputs[at], case.inputs[at], grid.others(case.inputs[at])) for at in case.gradient.sources
             ]
             # MindSpore differentiates an all-reduce into another one.
-            sums += [(cast(case.call.expected[0], case.call.dtypes[0]), case.outputs[0], case.summed)] * 2
+            for whole, dtype, split in zip(case.call.expected, case.call.dtypes, case.outputs, strict=False):
+                sums += [(cast(whole, dtype), split, case.summed)] * 2
             for array, split, axes in sums:
                 if axes:
                     expected["HcclAllReduce", grid.peers(self._rank, axes)] += grid.cut(array, split, 0).nbytes

@@ -114,7 +114,76 @@ def add_n_of_losses_and_of_gradients(rank):
     assert_close(total, 4 * own, "float32")
 
 
+class _Overwriting(nn.Cell):
+    def __init__(self, strategy):
+        super().__init__()
+        self.weight = parameter(np.ones((4, 6), np.float32))
+        self.use, self.assign = ops.Mul().shard(((1, 2),) * 2), ms_ops.nn.Assign().shard(strategy)
+
+    def construct(self, value):
+        before = self.use(self.weight, value)
+        self.assign(self.weight, value)
+        return before
+
+
+def assign_updates_a_parameters_own_shards(rank):
+    values = np.arange(24, dtype=np.float32).reshape(4, 6)
+    own, network = np.split(values, 2, axis=1)[rank], _Overwriting(((1, 2),))
+    with parallel_mode():
+        assert_close(to_array(network(to_tensor(values))), own, "float32")
+    assert_close(to_array(network.weight), own, "float32")
+    for other_layout in (((2, 1),), None):  # the write must not go to a redistributed copy
+        with parallel_mode(), pytest.raises((TypeError, RuntimeError), match="must be a Parameter|multiple users"):
+            _Overwriting(other_layout)(to_tensor(values))
+
+
+def _same_gradients_as_one_card(rank, loss, arrays, splits):
+    """`splits` has, for each float array, the axis that the two cards split, or None."""
+
+    def gradients():
+        step = Step(Loss(loss, [parameter(each, each.dtype == np.float32) for each in arrays]))
+        return map(to_array, step(ms.Tensor([1.0, 1.0]), ms.Tensor([1.0, 1.0])))
+
+    whole = list(gradients())
+    with parallel_mode():
+        for actual, expected, axis in zip(gradients(), whole, splits, strict=True):
+            assert np.abs(expected).sum() > 0
+            own = expected if axis is None else np.split(expected, 2, axis)[rank]
+            assert_close(actual, own, "float32", rounded_once=False)
+
+
+def _random(*shapes):
+    return [np.random.default_rng(at).standard_normal(shape).astype(np.float32) for at, shape in enumerate(shapes)]
+
+
+def apply_rotary_splits_the_sequence(rank):
+    cell, square = ms_ops.nn.ApplyRotary("TND").shard(((2, 1, 1),)), ops.Mul().shard(((2, 1, 1),) * 2)
+
+    def loss(tensors, first, second):
+        q, k = cell(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4])
+        return square(q, q).sum() + square(k, k).sum()
+
+    arrays = [*_random((4, 2, 8), (4, 1, 8), (5, 4), (5, 4)), np.array([4, 0, 1, 4], np.int32)]
+    _same_gradients_as_one_card(rank, loss, arrays, [0, 0, None, None])
+
+
+def dispatcher_splits_the_experts(rank):
+    dispatcher = ms_ops.nn.MoeDispatcher(4, capacity=2).shard(((1, 1),), ((2, 1),))
+    experts, square = ops.Mul().shard(((2, 1),) * 2), ops.Mul().shard(((1, 1),) * 2)
+
+    def loss(tensors, first, second):
+        rows, _, routed = dispatcher.dispatch(tensors[0], tensors[3])
+        combined = dispatcher.combine(experts(rows, tensors[1]), routed, tensors[2])
+        return square(combined, combined).sum()
+
+    arrays = [*_random((4, 3), (8, 3), (4, 2)), np.array([[3, 0], [0, -1], [0, 3], [1, 0]], np.int32)]
+    _same_gradients_as_one_card(rank, loss, arrays, [None, 0, None])
+
+
 PROGRAMS = [
+    assign_updates_a_parameters_own_shards,
+    apply_rotary_splits_the_sequence,
+    dispatcher_splits_the_experts,
     controls_are_caught,
     split_head_is_refused_and_a_morph_compiles_afterwards,
     data_parallel_leaves_each_rank_to_itself,

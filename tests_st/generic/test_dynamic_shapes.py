@@ -1,8 +1,10 @@
 """One compiled graph serves sizes and settings that change every step."""
 
+import mindspore as ms
 import numpy as np
 import pytest
 
+import ms_ops
 from tests_st.harness.controls import CONTROL, WRONG_REFERENCE, wrong_values
 from tests_st.harness.jobs import Call, Gradient, Mutable
 from tests_st.harness.running import (
@@ -24,21 +26,13 @@ every_placeholder = pytest.mark.parametrize("placeholder", [unknown_sizes, unkno
 def jobs_of(operator, series, dtype):
     settings = [name for name, value in series[0].arguments.items() if not tensors_in(value)]
     varying = [name for name in settings if len({repr(sample.arguments[name]) for sample in series}) > 1]
-    resized = {name: len({np.size(sample.arguments[name]) for sample in series}) > 1 for name in varying}
-    samples = [
-        sample.but(**{name: Mutable(sample.arguments[name], resized[name]) for name in varying}) for sample in series
-    ]
+    samples = [sample.but(**{name: Mutable(sample.arguments[name]) for name in varying}) for sample in series]
     return [Call(operator, sample.filled(dtype)) for sample in samples]
 
 
-def keeps_its_lengths(job):
-    return not any(isinstance(value, Mutable) and value.dynamic_len for value in job.inputs)
-
-
-def steps_of(operator, dtypes, under_jit=False):
-    """Per step, one job from each series. Only `ms.jit` lets a tuple change its length: `set_inputs` freezes it."""
+def steps_of(operator, dtypes):
+    """Per step, one job from each series."""
     columns = [jobs_of(operator, series, dtypes[n % len(dtypes)]) for n, series in enumerate(operator.series)]
-    columns = [jobs for jobs in columns if under_jit or keeps_its_lengths(jobs[0])]
     return [[jobs[step % len(jobs)] for jobs in columns] for step in range(max(map(len, columns)))]
 
 
@@ -66,10 +60,20 @@ def test_gradients(operator, placeholder):
 @every_operator
 def test_mutable_settings_under_jit(operator):
     """The shapes are static here, so only the settings are unknown while the graph compiles."""
-    steps = steps_of(operator, ["float32"], under_jit=True)[:2]
+    steps = steps_of(operator, ["float32"])[:2]
     function = build(steps[0], "jit")
     for jobs in steps:
         check_results(jobs, read(function(*feed(jobs))))
+
+
+def test_a_tuple_of_changing_length_is_refused():
+    """MindSpore may run the graph again with the first length."""
+
+    def compress(x, ends):
+        return ms_ops.nsa_compress(x, x[0], 1, 1, actual_seq_len=ends)
+
+    with pytest.raises(TypeError, match="actual_seq_len.*repeat its last item"):
+        ms.jit(compress)(ms.Tensor(np.ones((2, 1, 1), np.float32)), ms.mutable((1, 2), dynamic_len=True))
 
 
 def test_control_wrong_reference():

@@ -9,6 +9,8 @@ import ms_ops.nn
 from tests_st.cases import OPERATORS
 from tests_st.harness.selection import every_operator, small_samples
 
+IN_MODELS = {"apply_rotary", "ApplyRotary", "packed_positions", "MoeDispatcher"}  # tested in tests_st/models
+
 
 def public(module, is_wanted):
     return {name for name, value in vars(module).items() if not name.startswith("_") and is_wanted(value)}
@@ -17,7 +19,7 @@ def public(module, is_wanted):
 def untested(operators):
     functions = public(ms_ops, inspect.isfunction)
     cells = public(ms_ops.nn, lambda value: inspect.isclass(value) and ms.nn.Cell in value.__mro__[1:])
-    return (functions | cells) - {name for operator in operators for name in (operator.name, operator.cell)}
+    return (functions | cells) - IN_MODELS - {name for operator in operators for name in (operator.name, operator.cell)}
 
 
 def test_every_public_function_and_cell_has_cases():

@@ -17,7 +17,6 @@ class Mutable:
     """A setting that reaches the graph as an input."""
 
     value: object
-    dynamic_len: bool = False
 
 
 class _Source(str):

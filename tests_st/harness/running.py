@@ -37,7 +37,7 @@ def feed(jobs, make_tensor=to_tensor):
     """An input that is overwritten becomes a Parameter, as a graph requires."""
 
     def fed(value, make):
-        return ms.mutable(value.value, value.dynamic_len) if isinstance(value, Mutable) else make(value)
+        return ms.mutable(value.value) if isinstance(value, Mutable) else make(value)
 
     return [
         fed(value, to_parameter if position in job.overwritten else make_tensor)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.call import Call
 from ...core.declaration import OPERATORS
-from ...core.routes import C_TYPES, Aclnn
+from ...core.routes import C_TYPES, INDEXED, Aclnn
 from .. import native
 from ..bprops import as_bprop
 from ..carried import carried_names
@@ -27,7 +27,7 @@ def _recipe(call: Call, aclnn: Aclnn) -> str:
         if kind in ("tensor", "tensors"):
             return f"t{inputs.index(name)}" if kind == "tensors" or name in call.inputs else "n"
         value = values[name]
-        if kind == "ints":
+        if kind in ("ints", "input_ints"):
             return "n" if value is None else "a" + ",".join(map(str, value))
         return f"s{value}" if kind == "text" else f"i{int(value)}"
 
@@ -43,8 +43,8 @@ def plan(call: Call, aclnn: Aclnn, compiled: bool) -> Callable[[Any, Any], Any]:
     wanted = tuple(map(outputs.index, call.outputs))
     dtypes = tuple(call.output_dtype(name) for name in outputs)
     primitive = _primitive(signature, dtypes, wanted, compiled)
-    # CANN numbers a null tensor like any other, so it keeps its place among the inputs.
-    trailing = (None,) * (len(aclnn.names("tensor", "tensors")) - len(call.operator.inputs))
+    # CANN numbers a null tensor or an input array like any tensor, so a None keeps its place among the inputs.
+    trailing = (None,) * (len(aclnn.names(*INDEXED)) - len(call.operator.inputs))
     variadic, (has_scratch, single, start, end) = call.operator.variadic, _selection(wanted, len(outputs))
 
     def launch(tensors: Any, settings: Any) -> Any:
@@ -72,7 +72,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
     aclnn = operator.ascend.aclnn
     assert aclnn is not None
     backward, variadic, constants = operator.backward, operator.variadic, signature.settings
-    count, arity = len(operator.inputs), len(aclnn.names("tensor", "tensors")) + 1
+    count, arity = len(operator.inputs), len(aclnn.names(*INDEXED)) + 1
     no_gradients, (has_scratch, single, start, end) = (None,) * (arity - count), _selection(wanted, len(dtypes))
 
     def gradients(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:

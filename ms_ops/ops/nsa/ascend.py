@@ -125,7 +125,7 @@ FORWARD = Routes(
 BACKWARD = Routes(
     Aclnn(
         "aclnnNsaCompressGrad",
-        "tensor output_grad, tensor input, tensor weight, ints actual_seq_len, int compress_block_size, "
+        "tensor output_grad, tensor input, tensor weight, input_ints actual_seq_len, int compress_block_size, "
         "int compress_stride, int act_seq_len_type, text layout, out d_input, out d_weight",
     ),
     (*_DETOURS, _AROUND_A_GAP, _MOVING),
