@@ -34,15 +34,13 @@ def _build(model: str, is_on: bool, size: dict[str, int]) -> float:
     return [_worker["step"]()["loss"].item() for _ in range(_WARM_UP_STEPS)][-1]
 
 
-def _step() -> tuple[float, float, float]:
-    """Milliseconds, and the peak MiB so far of MindSpore's tensors and of the process."""
-    import mindspore as ms
-
+def _step() -> tuple[float, float]:
+    """Milliseconds, and the peak resident MiB so far. MindSpore keeps no count of its own on the CPU."""
     start = time.perf_counter()
     _worker["step"]()
     elapsed = time.perf_counter() - start
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return elapsed * 1e3, ms.runtime.max_memory_allocated() / 2**20, resident / 2**10
+    return elapsed * 1e3, resident / 2**10
 
 
 def _compare(model: str, size: dict[str, int], steps: int) -> None:
@@ -57,14 +55,13 @@ def _compare(model: str, size: dict[str, int], steps: int) -> None:
     for name in workers:
         median = statistics.median(each[name][0] for each in rounds)
         ratio = statistics.median(each[name][0] / each["off"][0] for each in rounds)
-        _, tensors, resident = rounds[-1][name]
-        print(f"{model:<10} {name:<8} {median:>8.1f} {ratio:>7.3f} {tensors:>12.1f} {resident:>12.0f}", flush=True)
+        print(f"{model:<10} {name:<8} {median:>8.1f} {ratio:>7.3f} {rounds[-1][name][1]:>9.0f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, help="default: both")
-    defaults = {"steps": 15, "batch": 8, "length": 128, "head": 64, "layers": 2, "feed_forward": 256}
+    defaults = {"steps": 30, "batch": 16, "length": 64, "head": 32, "layers": 2, "feed_forward": 128}
     for name, default in defaults.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default, help=f"default: {default}")
     size = vars(parser.parse_args())
@@ -74,9 +71,9 @@ def main() -> None:
     steps = size.pop("steps")
 
     print(f"float32, graph mode, forward and backward, median of {steps} steps; {size}")
-    print(f"{'model':<10} {'adapter':<8} {'step ms':>8} {'/ off':>7} {'tensors MiB':>12} {'process MiB':>12}")
+    print(f"{'model':<10} {'adapter':<8} {'step ms':>8} {'/ off':>7} {'peak MiB':>9}")
     with tempfile.TemporaryDirectory() as logs:
-        os.environ["LOCAL_DEFAULT_PATH"] = logs
+        os.environ.update(LOCAL_DEFAULT_PATH=logs, GLOG_v="3")
         for name in [model] if model else MODELS:
             _compare(name, size, steps)
 

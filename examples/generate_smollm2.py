@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import mindspore as ms
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from huggingface_hub import snapshot_download
+from mindspore.nn.utils import no_init_parameters
 from safetensors.numpy import load_file
 from transformers import AutoConfig, AutoTokenizer
 
@@ -52,24 +54,24 @@ def load_llama(folder: Path, length: int) -> Any:
     config = read_config(folder)
     if length > config.max_position_embeddings:
         raise ValueError(f"prompt and answer take {length} tokens, but the limit is {config.max_position_embeddings}")
-    model = LlamaForCausalLM(
-        LlamaConfig(
-            seq_length=length,
-            vocab_size=config.vocab_size,
-            hidden_size=config.hidden_size,
-            intermediate_size=config.intermediate_size,
-            num_layers=config.num_hidden_layers,
-            num_heads=config.num_attention_heads,
-            n_kv_heads=config.num_key_value_heads,
-            theta=config.rope_parameters["rope_theta"],
-            rms_norm_eps=config.rms_norm_eps,
-            pad_token_id=-1,  # mindformers hides this token from attention, and SmolLM2's also ends each chat turn
-            compute_dtype="float32",
-            param_init_type="float32",
-            fused_rms_norm=False,  # Ascend only
-        )
+    settings = LlamaConfig(
+        seq_length=length,
+        vocab_size=config.vocab_size,
+        hidden_size=config.hidden_size,
+        intermediate_size=config.intermediate_size,
+        num_layers=config.num_hidden_layers,
+        num_heads=config.num_attention_heads,
+        n_kv_heads=config.num_key_value_heads,
+        theta=config.rope_parameters["rope_theta"],
+        rms_norm_eps=config.rms_norm_eps,
+        pad_token_id=-1,  # mindformers hides this token from attention, and SmolLM2's also ends each chat turn
+        compute_dtype="float32",
+        param_init_type="float32",
+        fused_rms_norm=False,  # Ascend only
     )
-    weights = {}
+    with no_init_parameters():
+        model = LlamaForCausalLM(settings)
+    weights: dict[str, np.ndarray] = {}
     for file in folder.glob("model*.safetensors"):
         weights |= {model.convert_name(name): value for name, value in load_file(file).items()}
     if config.tie_word_embeddings and (table := weights.get("model.tok_embeddings.embedding_weight")) is not None:
@@ -124,5 +126,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.INFO)  # mindformers logs pages of settings
     ms.set_device("CPU")
     main()

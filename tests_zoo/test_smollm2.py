@@ -46,9 +46,9 @@ def test_logits_match_transformers_and_the_wrong_pairing_does_not(folder, adapte
 
 
 def test_the_example_answers_from_a_folder(folder, adapter, launches, capsys):
-    example.main(["What is the capital of France?", "--model", str(folder), "--max-new-tokens", "7"])
-    assert "Paris" in capsys.readouterr().out
-    assert launches()["rope"] >= 2 * LAYERS
+    example.main(["What is the capital of France?", "--model", str(folder), "--max-new-tokens", "2"])
+    assert capsys.readouterr().out.splitlines()[-1] == "The capital"
+    assert launches() == {"rope": 2 * 2 * LAYERS}
 
 
 @pytest.mark.parametrize(
