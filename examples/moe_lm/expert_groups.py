@@ -48,54 +48,36 @@ class GroupsOnCards(RoutedExperts):
     ) -> None:
         super().__init__(config, tokens // parallel.data, operators, random, per_rank=True)
         self.groups, self.sum = parallel.data, ops.ReduceSum()
-        self.by_group_and_expert = (parallel.data, config.experts, -1, config.hidden)
-        own_tokens, router = tokens // parallel.data, self.router
-        filler_tokens, filler_probs = self.filler_tokens, self.filler_probs
-        filled = tokens + parallel.data * len(filler_tokens)
+        self.by_expert = (parallel.data, config.experts, -1, config.hidden)
+        router, choices = self.router, (tokens, config.top_k)
 
-        def choose_and_fill(x: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
+        def choose(scores: Tensor) -> tuple[Tensor, ...]:
             ids, probs, balance_loss = router.choose(scores)
-            return ops.concat((x, filler_tokens)), ids, ops.concat((probs, filler_probs)), balance_loss.reshape(1, 1)
+            return ids, probs, balance_loss.reshape(1, 1)
 
-        def drop_fillers(combined: Tensor) -> Tensor:
-            return combined[:own_tokens]
-
-        choices = (filled, config.top_k)
-        self.choose_and_fill = _in_each_group(
-            parallel,
-            choose_and_fill,
-            inputs=2,
-            shapes=((filled, config.hidden), choices, choices, (parallel.data, 1)),
-            dtypes=(ms.float32, ms.int32, ms.float32, ms.float32),
-        )
-        self.drop_fillers = _in_each_group(
-            parallel, drop_fillers, inputs=1, shapes=((tokens, config.hidden),), dtypes=(ms.float32,)
-        )
+        shapes, dtypes = (choices, choices, (parallel.data, 1)), (ms.int32, ms.float32, ms.float32)
+        self.choose = _in_each_group(parallel, choose, shapes, dtypes)
 
     def construct(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        filled, ids, probs, balance_losses = self.choose_and_fill(x, self.router.score(x))
-        rows, sorted_indices = self.permute(filled, ids)
-        rows = ops.reshape(self.experts(ops.reshape(rows, self.by_group_and_expert)), rows.shape)
-        combined = self.unpermute(rows, sorted_indices, probs)
-        return self.drop_fillers(combined), self.sum(balance_losses) * (1 / self.groups)
+        ids, probs, balance_losses = self.choose(self.router.score(x))
+        return self.through_experts(x, ids, probs), self.sum(balance_losses) * (1 / self.groups)
 
 
 def _in_each_group(
     parallel: ParallelConfig,
     function: Callable[..., Any],
-    inputs: int,
     shapes: tuple[Any, ...],
     dtypes: tuple[Any, ...],
 ) -> ops.Morph:
-    """Runs `function` on a group's own rows of some matrices. `shapes` are those of all groups' outputs together."""
+    """Runs `function` on a group's own rows of a matrix. `shapes` are those of all groups' outputs together."""
     types = tuple(ms.dtype.TensorType(dtype) for dtype in dtypes)
 
     def infer_shape(*_: Any) -> Any:
-        return shapes if len(shapes) > 1 else shapes[0]
+        return shapes
 
     def infer_dtype(*_: Any) -> Any:
-        return types if len(types) > 1 else types[0]
+        return types
 
     by_group = Layout((parallel.data, parallel.cards // parallel.data), ("data", "rest"))("data", "None")
     morph = ops.Morph(function, infer_shape, infer_dtype).add_prim_attr("self_define_shard", True)
-    return morph.shard((by_group,) * inputs, (by_group,) * len(shapes))
+    return morph.shard((by_group,), (by_group,) * len(shapes))

@@ -1,4 +1,4 @@
-"""The four operators that the model takes either from ms_ops or from MindSpore's built-ins."""
+"""The operators that the model takes either from ms_ops or from MindSpore's built-ins."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +16,7 @@ class Operators:
     name: str
     rope: Callable[..., nn.Cell]
     add_n: Callable[..., nn.Cell]
-    permute: Callable[..., nn.Cell]
-    unpermute: Callable[..., nn.Cell]
+    dispatcher: Callable[..., nn.Cell]
 
 
 class ReferenceRope(nn.Cell):
@@ -31,26 +30,22 @@ class ReferenceAddN(nn.Cell):
         return ops.addn(tensors)
 
 
-class ReferencePermute(nn.Cell):
-    def __init__(self, num_out_tokens: int) -> None:
+class ReferenceDispatcher(nn.Cell):
+    def __init__(self, experts: int, capacity: int) -> None:
         super().__init__()
-        self.rows = num_out_tokens
+        self.experts, self.capacity, self.rows = experts, capacity, experts * capacity
 
-    def construct(self, tokens: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-        slot_of_row = ops.stop_gradient(ops.Sort()(indices.reshape(-1).astype(ms.float32))[1])
-        row_of_slot = ops.stop_gradient(ops.Sort()(slot_of_row.astype(ms.float32))[1])
-        return ops.gather(tokens, slot_of_row[: self.rows] // indices.shape[1], 0), row_of_slot
+    def dispatch(self, tokens: Tensor, ids: Tensor) -> tuple[Tensor, None, tuple[Tensor, Tensor]]:
+        chosen = ops.one_hot(ids, self.experts).astype(ms.float32)
+        place = (ops.cumsum(chosen.sum(1), 0).expand_dims(1) * chosen).sum(2) - 1
+        kept = ops.stop_gradient((place < self.capacity).astype(ms.float32))
+        row = ops.stop_gradient(((ids * self.capacity + place) * kept).astype(ms.int32))
+        return ops.unsorted_segment_sum(tokens.expand_dims(1) * kept.expand_dims(2), row, self.rows), None, (row, kept)
 
-
-class ReferenceUnpermute(nn.Cell):
-    def construct(self, permuted: Tensor, sorted_indices: Tensor, probs: Tensor) -> Tensor:
-        rows = sorted_indices.reshape(probs.shape)
-        kept = (rows < permuted.shape[0]).astype(rows.dtype)
-        weights = probs * kept.astype(probs.dtype)
-        return (ops.gather(permuted, rows * kept, 0) * weights.expand_dims(-1)).sum(1)
+    def combine(self, rows: Tensor, routed: tuple[Tensor, Tensor], probs: Tensor) -> Tensor:
+        row, kept = routed
+        return (ops.gather(rows, row, 0) * (probs * kept).expand_dims(2)).sum(1)
 
 
-FUSED = Operators(
-    "ms_ops", ms_ops.nn.RotaryPositionEmbedding, ms_ops.nn.AddN, ms_ops.nn.MoeTokenPermute, ms_ops.nn.MoeTokenUnpermute
-)
-REFERENCE = Operators("MindSpore's built-ins", ReferenceRope, ReferenceAddN, ReferencePermute, ReferenceUnpermute)
+FUSED = Operators("ms_ops", ms_ops.nn.RotaryPositionEmbedding, ms_ops.nn.AddN, ms_ops.nn.MoeDispatcher)
+REFERENCE = Operators("MindSpore's built-ins", ReferenceRope, ReferenceAddN, ReferenceDispatcher)

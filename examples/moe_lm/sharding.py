@@ -75,7 +75,6 @@ def _shard_feed_forward(network: FeedForward, rows: tuple[int, ...], stack: tupl
 def _shard_routed(routed: GroupsOnCards, parallel: ParallelConfig) -> None:
     tokens, rows = (parallel.data, 1), (parallel.data * parallel.expert, 1)
     routed.router.score.matmul.shard((tokens, (1, 1)))
-    routed.permute.shard((tokens, tokens), (rows,))
+    routed.dispatcher.shard((tokens, tokens), (rows,))
     _shard_feed_forward(routed.experts, (parallel.data, parallel.expert, 1), (parallel.expert,), parallel.tensor)
-    routed.unpermute.shard((rows, (parallel.data,), tokens))
     routed.sum.shard((tokens,))

@@ -130,7 +130,7 @@ def assign_updates_a_parameters_own_shards(rank):
     values = np.arange(24, dtype=np.float32).reshape(4, 6)
     own, network = np.split(values, 2, axis=1)[rank], _Overwriting(((1, 2),))
     with parallel_mode():
-        assert_close(to_array(network(to_tensor(values))), own, "float32")
+        assert_close(to_array(network(to_tensor(values))), values, "float32")
     assert_close(to_array(network.weight), own, "float32")
     for other_layout in (((2, 1),), None):  # the write must not go to a redistributed copy
         with parallel_mode(), pytest.raises((TypeError, RuntimeError), match="must be a Parameter|multiple users"):

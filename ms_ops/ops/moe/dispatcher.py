@@ -86,6 +86,9 @@ def _combine(tensors: Any, settings: Any, window: tuple[int, int] | None) -> Ten
         combined = unpermute_with_ep((rows, sorted_indices, weights), (topk, window, False))
     if settings[1] is None:
         return combined
+    if not _is_cpu():
+        return combined[:tokens]
+    # On CPU, the gradient of that slice would fail for no tokens.
     return ops.slice(_on_cpu_as_float32(combined), (0, 0), (tokens, rows.shape[1])).astype(rows.dtype)
 
 

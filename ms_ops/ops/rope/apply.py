@@ -6,7 +6,7 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, ops
+from mindspore import Tensor, mint, ops
 
 from ...backends.dispatch import Launch, bind
 from ...backends.private_api import device_target
@@ -97,11 +97,13 @@ def _column_of_numbers(count: int) -> Tensor:
     return _constant_column(count) if ops.isconstant(count) else ops.arange(count).reshape((count, 1))
 
 
-def _looked_up(table: Tensor, ids: Tensor) -> Tensor:
+def _looked_up(table: Tensor, ids: Tensor, on_cpu: bool) -> Tensor:
     """The rows of a (batch, positions, width) table for (batch, sequence) ids. Either batch may be 1."""
     batch, positions, width = table.shape
     rows = ids if batch == 1 else ids + _column_of_numbers(batch) * positions
-    flat = ops.gather(table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],)), 0)
+    every_row, wanted = table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],))
+    # On Ascend, only the second has an aclnn function for its gradient.
+    flat = ops.gather(every_row, wanted, 0) if on_cpu else mint.index_select(every_row, 0, wanted)
     return flat.reshape(rows.shape + (width,))
 
 
@@ -119,7 +121,8 @@ def _for_layout(table: Tensor, layout: str) -> Tensor:
 def _build(call: Call) -> Launch:
     layout, mode, dtype = call.settings["layout"], call.settings["mode"], call.inputs["cos"].dtype
     # The CPU kernel takes float32 tables anyway, and MindSpore cannot reshape or gather bfloat16 there.
-    widen = device_target() == "CPU" and dtype != "float32"
+    on_cpu = device_target() == "CPU"
+    widen = on_cpu and dtype != "float32"
     whole_head = "head" in call.sizes and call.sizes["head"] == call.sizes.get("width")
     rotate = rope if whole_head and not widen and dtype == call.inputs["q"].dtype else partial_rope
     sequence_axis, is_longer = max(layout.find("S"), 0), "positions" in call.rule.dims["cos"]
@@ -128,7 +131,7 @@ def _build(call: Call) -> Launch:
         table = table.astype(ms.float32) if widen else table
         table = table if table.ndim == 3 else table.reshape((1,) + table.shape)
         if ids is not None:
-            table = _looked_up(table, ids if ids.ndim == 2 else ids.reshape((1, sequence)))
+            table = _looked_up(table, ids if ids.ndim == 2 else ids.reshape((1, sequence)), on_cpu)
         elif is_longer:
             table = table[:, :sequence]
         return _for_layout(table, layout)
