@@ -25,6 +25,7 @@ void ClearSlots(const Tensor &values, const Routing &routing, int64_t begin, int
 // Copies each local slot's token to its row.
 template <class T>
 [[gnu::flatten]] void CopyTokens(T *permuted, const T *tokens, const LocalSlots &local, int64_t hidden, bool stream) {
+  if (hidden == 0) return;  // The pointers may be null.
   for (int64_t i = 0; i < local.count; ++i) {
     const LocalSlot now = local.entries[i], next = local.entries[i + 1], later = local.entries[i + kRowsAhead];
     PrefetchOutline(permuted + later.row * hidden, hidden);
@@ -118,6 +119,7 @@ void SpreadGradient(const Call &call, const Routing &routing) {
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
     const LocalSlots local = routing.Local(begin, end);
     ClearSlots(d_probs, routing, begin, end);
+    if (hidden == 0) return;
     if (!probs.present()) return CopyTokens(d_permuted, grad, local, hidden, stream);
     for (int64_t i = 0; i < local.count; ++i) {
       const LocalSlot now = local.entries[i], next = local.entries[i + 1], later = local.entries[i + kRowsAhead];
