@@ -56,3 +56,19 @@ test-zoo: install $(ZOO)/.installed
 
 bench-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)
+
+.PHONY: stress stress-quick test-arm
+NATIVE_STRESS := --no-print-directory --jobs $(shell nproc) --output-sync=line --file tests_stress/native/Makefile
+
+stress-quick: install
+	$(MAKE) $(NATIVE_STRESS) quick
+	$(BIN)/python -m pytest tests_stress -m 'not full' --numprocesses 2 --dist loadfile $(ARGS)
+
+# One test at a time, as those on large tensors take 9 GiB.
+stress: install
+	$(MAKE) $(NATIVE_STRESS) full CALLS='3000 30 3'
+	$(BIN)/python -m pytest tests_stress $(ARGS)
+	$(BIN)/python -m tests_stress.contention
+
+test-arm:
+	$(MAKE) $(NATIVE_STRESS) arm

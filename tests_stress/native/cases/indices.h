@@ -1,0 +1,53 @@
+// These kernels use neither threads nor streaming stores, so their cases are always small.
+#pragma once
+#include "trial.h"
+
+namespace stress {
+
+// Fills the array from [lowest, end). Now and then one value is outside, and the result is true.
+inline bool FillWithIndices(Trial &t, Array &indices, int64_t lowest, int64_t end) {
+  for (int64_t at = 0; at < indices.size; ++at) indices.Set(at, t.Between(lowest, end - 1));
+  if (indices.size == 0 || indices.dtype == DType::kBool || !t.OneIn(4)) return false;
+  const int64_t at = t.Below(indices.size), far = indices.dtype == DType::kInt64 ? int64_t{1} << 32 : INT32_MAX;
+  indices.Set(at, t.OneOf({lowest - 1, end, far, -far}));
+  return true;
+}
+
+inline void CheckedPositions(Trial &t) {
+  const int64_t positions = t.Between(1, 50);
+  const Shape shape = t.OneIn(2) ? Shape{t.Below(40)} : Shape{t.Below(4), t.Below(40)};
+  Array &ids = t.Input(t.IndexType(), shape);
+  t.FloatInput(DType::kFloat32, t.OneIn(2) ? Shape{positions, 2} : Shape{3, positions, 2});
+  const Array &checked = t.Output(DType::kInt64, shape);
+  if (FillWithIndices(t, ids, 0, positions)) return t.ExpectRefusal("position_ids must be in");
+  t.Run();
+  for (int64_t at = 0; at < ids.size; ++at) t.ExpectInteger(checked, at, ids.Integer(at));
+}
+
+inline void Route(Trial &t) {
+  const int64_t experts = t.Between(1, 9), first = t.Below(experts), local = t.Between(1, experts - first);
+  const int64_t capacity = t.OneIn(2) ? 0 : t.Between(1, 12), tokens = t.Below(30);
+  const bool is_map = t.OneIn(3);
+  const int64_t top_k = is_map ? experts : t.Between(1, 4), fillers = (local * capacity + top_k - 1) / top_k;
+  t.ints = {{"num_experts", {experts}}, {"capacity", {capacity}}, {"first_expert", {first}}};
+  Array &routing = t.Input(is_map ? DType::kBool : t.IndexType(), {tokens, top_k});
+  const Array &keys = t.Output(DType::kInt32, {tokens + fillers, top_k}), &counts = t.Output(DType::kInt32, {local});
+  const Array &kept = t.Output(DType::kBool, routing.shape);
+  if (FillWithIndices(t, routing, is_map ? 0 : -1, is_map ? 2 : experts)) return t.ExpectRefusal("routing must be in");
+  t.Run();
+
+  Shape expected(keys.size, local);
+  for (int64_t expert = 0; expert < local; ++expert) {
+    int64_t count = 0;
+    for (int64_t slot = 0; slot < routing.size && (capacity == 0 || count < capacity); ++slot) {
+      const int64_t id = !is_map ? routing.Integer(slot) : routing.Integer(slot) ? slot % experts : -1;
+      if (id == first + expert) expected[slot] = expert, ++count;
+    }
+    t.ExpectInteger(counts, expert, count);
+    for (; count < capacity; ++count) expected[routing.size + expert * capacity + count] = expert;
+  }
+  for (int64_t slot = 0; slot < keys.size; ++slot) t.ExpectInteger(keys, slot, expected[slot]);
+  for (int64_t slot = 0; slot < kept.size; ++slot) t.ExpectInteger(kept, slot, expected[slot] < local);
+}
+
+}  // namespace stress
