@@ -38,7 +38,7 @@ const std::map<std::string, Case> kCases = {
 
 ms_ops::Kernel under_test;
 
-// The control: the real kernel, with one bit of one element wrong. For a float, that is 2 or 64 units in the last place.
+// The control: the real kernel, with one bit of one element wrong. In a float, that is 2 or 64 steps.
 void SlightlyWrong(const ms_ops::Call &call) {
   under_test(call);
   const ms_ops::Tensor &out = call.outputs[0];

@@ -12,7 +12,7 @@ from mindspore import mint
 
 import ms_ops
 
-WARM_UP = 2000  # Enough to fill MindSpore's queues and its caches of fixed size.
+WARM_UP = 4500  # Enough to fill the queues, and our caches of 4096 plans.
 
 
 def ones(*shape):
@@ -37,7 +37,7 @@ def compress(x):
 
 
 def leak(x, kept=[]):  # noqa: B006
-    kept.append(bytearray(1024))
+    kept.append(bytearray(4096))
     return mint.neg(x)
 
 
@@ -69,7 +69,7 @@ if __name__ == "__main__":
     ms.set_device("CPU")
     gc.freeze()
     calls = int(sys.argv[1])
-    shapes = list(itertools.product(range(2, 82), range(1, 65), range(2, 42, 2)))
+    shapes = list(itertools.product(range(2, 86), range(1, 65), range(2, 42, 2)))
     shapes = [shapes[index] for index in np.random.default_rng(0).permutation(len(shapes))]
     assert WARM_UP + calls <= len(shapes)
     growth = {}
