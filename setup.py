@@ -20,7 +20,7 @@ LIBRARIES = {
 }
 
 COMPILE_FLAGS = [
-    *("-O3", "-std=c++17", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", f"-I{ROOT}"),
+    *("-std=c++17", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", f"-I{ROOT}"),
     "-D_GLIBCXX_USE_CXX11_ABI=0",  # MindSpore passes std::string in the old layout.
     "-ffp-contract=off",  # Rounding must not depend on which multiplications the compiler chose to fuse.
     "-fno-lto",  # See INSTRUCTION_SETS.
@@ -81,7 +81,7 @@ class BuildLibraries(build_ext):
 
     def compile_objects(self, compiler: list[str], sources: list[Path]) -> list[Path]:
         """Returns the object files in link order."""
-        command = [*compiler, *words_of("CXXFLAGS"), *COMPILE_FLAGS]
+        command = [*compiler, "-O3", *words_of("CXXFLAGS"), *COMPILE_FLAGS]
         if os.environ.get("MS_OPS_WERROR") == "1":
             command.append("-Werror")
         on_x86 = subprocess.check_output([*compiler, "-dumpmachine"], text=True).startswith("x86_64")
