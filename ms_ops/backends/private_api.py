@@ -35,6 +35,7 @@ zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
 EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
 no_gradients = _no_grad
 
+_one_graph_for_all_shapes = _pynative_executor._executor.set_cell_use_dynamic_shape_process
 _context = MSContext.get_instance()
 tensor_type = ms.dtype.TensorType
 
@@ -215,7 +216,12 @@ class DeclaredCustom(_PrebuiltCustom):
         return _inferred(self._signature, _tensor_shapes(arguments))
 
     def __call__(self, *arguments: Any) -> Any:
-        return _run_op(self, "Custom", arguments)
+        # Otherwise MindSpore builds a graph for each new shape, and keeps its 40 KB for good.
+        _one_graph_for_all_shapes(True)
+        try:
+            return _run_op(self, "Custom", arguments)
+        finally:
+            _one_graph_for_all_shapes(False)
 
 
 class AclnnCustom(DeclaredCustom):
@@ -239,6 +245,9 @@ class AclnnCustom(DeclaredCustom):
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
         return _inferred(Signature.in_text(arguments[-1]["value"]), _tensor_shapes(arguments))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return _run_op(self, "Custom", arguments)  # a graph per shape, so that its executor is planned only once
 
 
 def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
