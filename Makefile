@@ -27,6 +27,7 @@ train-cards: install
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
+# PyTorch and the chart are optional: $(BIN)/pip install --editable '.[bench]'
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 

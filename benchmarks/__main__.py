@@ -1,4 +1,4 @@
-"""Time ms_ops under jit against MindSpore's built-ins and a copy of the same bytes."""
+"""Time ms_ops under jit against MindSpore's built-ins, PyTorch and a copy of the same bytes."""
 
 import argparse
 import ctypes
@@ -12,9 +12,11 @@ import yaml
 
 from ms_ops.backends.native import cpu_library
 
+from . import report
 from .config import load_config
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, pytorch
 from .measure import Disagreement, measure
+from .results import Result, Run
 from .table import Table
 
 DEFAULT_CONFIG = Path(__file__).resolve().parents[1] / "configs" / "bench.yaml"
@@ -39,45 +41,59 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--config", type=Path, default=DEFAULT_CONFIG, help="default: configs/bench.yaml")
     parser.add_argument(
-        "--only", type=pattern, default="", metavar="PATTERN", help="a regular expression over 'operator size dtype'"
+        "--only", type=pattern, default="", metavar="PATTERN", help="a regular expression over 'case dtype'"
     )
     parser.add_argument(
         "--contenders", type=contender_names, default=list(CONTENDERS), help=f"default: {','.join(CONTENDERS)}"
     )
+    parser.add_argument("--sizes", default="usual", help="some of usual,decode,large; default: usual")
+    parser.add_argument("--save", type=Path, metavar="JSON", help="keep the results, for python -m benchmarks.report")
+    report.add_output_arguments(parser)
     return parser.parse_args(argv)
 
 
 def describe_machine() -> str:
     library = cpu_library()
     instruction_set = ctypes.CFUNCTYPE(ctypes.c_char_p)(("MsOpsInstructionSet", library))().decode()
-    return f"CPU, {library.MsOpsThreadCount()} threads, {instruction_set}, MindSpore {ms.__version__}"
+    libraries = f"MindSpore {ms.__version__}, " + (f"PyTorch {torch}" if (torch := pytorch.version()) else "no PyTorch")
+    return f"CPU, {library.MsOpsThreadCount()} threads, {instruction_set}, {libraries}"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     arguments = parse_arguments(argv)
     try:
         config = load_config(arguments.config)
-        cases = config.cases()
+        scales = dict.fromkeys(scale.strip() for scale in arguments.sizes.split(","))
+        cases = [(scale, case) for scale in scales for case in config.cases(scale)]
     except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
         sys.exit(f"error: {arguments.config}: {' '.join(str(error).split())}")
     selected = []
-    for case in cases:
-        if dtypes := [name for name in config.dtypes if arguments.only.search(f"{case.operator} {case.size} {name}")]:
-            selected.append((case, dtypes))
+    for scale, case in cases:
+        if dtypes := [name for name in config.dtypes if arguments.only.search(f"{case.label} {name}")]:
+            selected.append((scale, case, dtypes))
     if not selected:
         sys.exit(f"error: no row matches {arguments.only.pattern!r}")
 
     ms.set_device("CPU")
     contenders = {name: CONTENDERS[name] for name in arguments.contenders}
-    table = Table([case for case, _ in selected], arguments.contenders)
-    print(f"{describe_machine()}\n{table.header()}")
-    for case, dtypes in selected:
+    table = Table([case for _, case, _ in selected], arguments.contenders)
+    run = Run(describe_machine(), [])
+    print(f"{run.machine}\n{table.header()}")
+    for scale, case, dtypes in selected:
         inputs = case.inputs()
         for dtype in dtypes:
             try:
-                print(table.line(case, dtype, measure(case, inputs, dtype, contenders, config)), flush=True)
+                row = measure(case, inputs, dtype, contenders, config)
             except Disagreement as error:
                 sys.exit(f"error: {error}")
+            print(table.line(case, dtype, row), flush=True)
+            seconds = {name: timing.seconds for name, timing in row.timings.items()}
+            labels = (case.operator, case.variant, case.size, scale, dtype)
+            run.results.append(Result(*labels, case.bytes_moved(dtype), seconds))
+            if arguments.save:  # After every row, so that an interrupted run keeps what it has measured.
+                run.save(arguments.save)
+    print()
+    report.publish([run], arguments)
 
 
 if __name__ == "__main__":

@@ -17,30 +17,34 @@ class Config:
     dtypes: list[str]
     rounds: int
     slow_seconds: float
-    sizes: dict[str, list[dict[str, Any]]]
+    alone_above_mb: int
+    sizes: dict[str, dict[str, list[dict[str, Any]]]]
 
     def __post_init__(self) -> None:
         if not isinstance(self.dtypes, list) or not self.dtypes or not set(self.dtypes) <= set(ITEM_BYTES):
             raise ValueError(f"dtypes must list some of {', '.join(ITEM_BYTES)}, got {self.dtypes!r}")
         _check_count("rounds", self.rounds)
+        _check_count("alone_above_mb", self.alone_above_mb)
         if type(self.slow_seconds) not in (int, float):
             raise ValueError(f"slow_seconds must be a number, got {self.slow_seconds!r}")
-        if not isinstance(self.sizes, dict):
-            raise ValueError(f"sizes must map families to lists of sizes, got {self.sizes!r}")
+        if not isinstance(self.sizes, dict) or not all(isinstance(scale, dict) for scale in self.sizes.values()):
+            raise ValueError(f"sizes must map each scale to families and their sizes, got {self.sizes!r}")
 
-    def cases(self) -> list[Case]:
+    def cases(self, scale: str) -> list[Case]:
+        if scale not in self.sizes:
+            raise ValueError(f"sizes has no {scale!r}; it has {', '.join(map(str, self.sizes))}")
         families = [module.name for module in pkgutil.iter_modules(cases.__path__)]
         found: list[Case] = []
-        for family, sizes in self.sizes.items():
+        for family, sizes in self.sizes[scale].items():
             if family not in families:
                 raise ValueError(f"unknown family {family!r}; the families are {', '.join(families)}")
             if not isinstance(sizes, list) or not all(isinstance(size, dict) for size in sizes):
-                raise ValueError(f"sizes.{family} must be a list of mappings, got {sizes!r}")
+                raise ValueError(f"sizes.{scale}.{family} must be a list of mappings, got {sizes!r}")
             make_cases = importlib.import_module(f"{cases.__name__}.{family}").cases
             for size in sizes:
                 for key, value in size.items():
                     if make_cases.__annotations__.get(key) is int:
-                        _check_count(f"sizes.{family}.{key}", value)
+                        _check_count(f"sizes.{scale}.{family}.{key}", value)
                 found.extend(make_cases(**size))
         return found
 

@@ -41,12 +41,15 @@ def measure(
 ) -> Row:
     entries, unavailable = {}, {}
     for name, contender in contenders.items():
+        if name not in ("ours", "launch") and case.bytes_moved(dtype) > config.alone_above_mb * 1e6:
+            unavailable[name] = f"left out above {config.alone_above_mb} MB"
+            continue
         try:
             entries.update({(name, entry.formulation): entry for entry in contender(case, inputs, dtype)})
         except Unavailable as reason:
             unavailable[name] = str(reason)
     results = {"/".join(key): entry.result for key, entry in entries.items() if entry.result is not None}
-    _check_agreement(results, TOLERANCE[dtype], f"{case.operator} {case.size} {dtype}")
+    _check_agreement(results, TOLERANCE[dtype], f"{case.label} {dtype}")
 
     timings: dict[str, Timing] = {}
     for (name, formulation), seconds in _time_in_turns(entries, config).items():
@@ -71,8 +74,6 @@ def _time_in_turns(entries: Mapping[tuple[str, str], Entry], config: Config) -> 
             if finished >= LEAST_ROUNDS and sum(samples[key]) > config.slow_seconds:
                 continue
             time.sleep(SETTLE_SECONDS)
-            start = time.perf_counter()
-            entry.run()
-            samples[key].append(time.perf_counter() - start)
+            samples[key].append(entry.seconds())
     # Whatever else the machine does can only add time, so the least is the steadiest figure.
     return {key: min(seconds) for key, seconds in samples.items()}

@@ -23,10 +23,10 @@ class Table:
         if {OURS, LAUNCH, BARE} <= set(contenders):
             self.ratios.append(("net", BARE))
         self.figures = ["MB", *(f"{name} ms" for name in contenders), *("/".join(pair) for pair in self.ratios)]
-        self.label_widths = [max(len(case.operator) for case in cases), max(len(case.size) for case in cases), 8]
+        self.label_widths = [max(len(case.label) for case in cases), 8]
 
     def header(self) -> str:
-        return LEGEND + "\n" + self._line(["operator", "size", "dtype"], self.figures, "notes")
+        return LEGEND + "\n" + self._line(["case", "dtype"], self.figures, "notes")
 
     def line(self, case: Case, dtype: str, row: Row) -> str:
         seconds = {name: timing.seconds for name, timing in row.timings.items()}
@@ -42,7 +42,7 @@ class Table:
         notes = [f"{name}: {reason}" for name, reason in row.unavailable.items()]
         notes += [f"{name}: {timing.formulation}" for name, timing in row.timings.items() if name not in (OURS, LAUNCH)]
         notes += [] if row.compared else ["result not compared"]
-        return self._line([case.operator, case.size, dtype], figures, "; ".join(notes))
+        return self._line([case.label, dtype], figures, "; ".join(notes))
 
     def _line(self, labels: Sequence[str], figures: Sequence[str], notes: str) -> str:
         left = (label.ljust(width) for label, width in zip(labels, self.label_widths, strict=True))

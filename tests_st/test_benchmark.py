@@ -11,53 +11,104 @@ import yaml
 from mindspore import Tensor
 
 import ms_ops
+from benchmarks import report
 from benchmarks.__main__ import DEFAULT_CONFIG, main
 from benchmarks.cases import rope
 from benchmarks.config import Config, load_config
-from benchmarks.contenders import CONTENDERS, memory_copy
+from benchmarks.contenders import CONTENDERS, memory_copy, pytorch
 from benchmarks.measure import Disagreement, measure
+from benchmarks.results import Result, Run
 
+SIZES = {
+    "rope": [{"layout": "BSND", "batch": 2, "heads": 3, "sequence": 5, "head_size": 8}],
+    "add_n": [{"count": 3, "elements": 37}],
+    "moe": [{"tokens": 9, "hidden": 6, "top_k": 2, "experts": 4, "ranks": 2}],
+    "nsa": [{"sequences": 2, "length": 8, "heads": 3, "head_size": 5, "block": 4, "stride": 2}],
+    "l2_normalize": [{"batch": 2, "rows": 3, "columns": 5}],
+    "in_training_reduce": [{"batch": 2, "channels": 3, "height": 4, "width": 5}],
+    "copies": [{"elements": 37}],
+}
 TINY = {
     "dtypes": ["float32", "bfloat16"],
     "rounds": 1,
     "slow_seconds": 1,
-    "sizes": {
-        "rope": [{"layout": "BSND", "batch": 2, "heads": 3, "sequence": 5, "head_size": 8}],
-        "add_n": [{"count": 3, "elements": 37}],
-        "moe": [{"tokens": 9, "hidden": 6, "top_k": 2, "experts": 4, "ranks": 2}],
-        "nsa": [{"sequences": 2, "length": 8, "heads": 3, "head_size": 5, "block": 4, "stride": 2}],
-        "l2_normalize": [{"batch": 2, "rows": 3, "columns": 5}],
-        "in_training_reduce": [{"batch": 2, "channels": 3, "height": 4, "width": 5}],
-        "copies": [{"elements": 37}],
-    },
+    "alone_above_mb": 1,
+    "sizes": {"usual": SIZES},
 }
+WITHOUT_TORCH = {name: contender for name, contender in CONTENDERS.items() if not name.startswith("torch")}
 
 
 def run(directory, *arguments, **changes):
     path = directory / "bench.yaml"
-    path.write_text(yaml.safe_dump({**TINY, **changes}))
+    path.write_text(yaml.safe_dump({**TINY, **changes}, sort_keys=False))
     main(["--config", str(path), *arguments])
 
 
-def test_every_operator_gets_a_checked_row(tmp_path, capsys):
-    run(tmp_path, "--only", r"float32|^rope_grad dx BSND")
+def printed_rows(capsys):
     header, *rows = (re.split(r" {2,}", line) for line in capsys.readouterr().out.split("\n\n")[1].splitlines())
-    rows = [dict(zip(header, row, strict=True)) for row in rows]
-    expected = [(case.operator, "float32") for case in Config(**TINY).cases()] + [("rope_grad dx", "bfloat16")]
-    assert sorted((row["operator"], row["dtype"]) for row in rows) == sorted(expected)
-    for row in rows:
-        assert float(row["ours/copy"]) > 0 and row["net/bare"] != "-" and "not compared" not in row["notes"]
-        assert (row["builtins ms"] == "n/a") == (row["dtype"] == "bfloat16") == ("no bfloat16 in" in row["notes"])
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def test_every_operator_gets_a_checked_row(tmp_path, capsys):
+    run(tmp_path, "--only", "float32", "--contenders", "ours,builtins")
+    rows = printed_rows(capsys)
+    assert [row["case"] for row in rows] == [case.label for case in Config(**TINY).cases("usual")]
+    assert all(float(row["builtins/ours"]) > 0 and "not compared" not in row["notes"] for row in rows)
+
+
+def test_a_contender_that_cannot_run_says_why(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(pytorch, "version", lambda: None)
+    sizes = {"usual": SIZES, "large": {"copies": [{"elements": 300_000}]}}
+    only = "^rope_grad dx BSND half .* bfloat16|^assign 300000 float32"
+    run(tmp_path, "--only", only, "--sizes", "usual,large", "--save", str(tmp_path / "run.json"), sizes=sizes)
+    usual, large = printed_rows(capsys)
+    assert float(usual["ours/copy"]) > 0 and usual["net/bare"] != "-" and "not compared" not in usual["notes"]
+    assert usual["builtins ms"] == "n/a" and "no bfloat16 in" in usual["notes"]
+    assert usual["torch ms"] == usual["torch.compile ms"] == "n/a" and "PyTorch is not installed" in usual["notes"]
+    assert large["copy ms"] == "n/a" and "left out above 1 MB" in large["notes"]
+    assert [result.scale for result in Run.load(tmp_path / "run.json").results] == ["usual", "large"]
+
+
+@pytest.mark.skipif(pytorch.version() is None, reason=pytorch.MISSING)
+def test_pytorch_computes_the_same(tmp_path, capsys):
+    run(tmp_path, "--only", "^(?!rope).* float32|interleave.* float32", "--contenders", "ours,torch")
+    assert all(float(row["torch/ours"]) > 0 and "not compared" not in row["notes"] for row in printed_rows(capsys))
+
+
+def test_the_report_takes_each_ratio_from_one_run(tmp_path):
+    def saved(name, *rows):
+        results = [Result(operator, "", scale, scale, "float32", size, times) for operator, scale, size, times in rows]
+        Run("a CPU", results).save(tmp_path / name)
+        return str(tmp_path / name)
+
+    first = saved(
+        "first.json",
+        ("rope", "usual", 100, {"ours": 2, "copy": 1, "torch": 1}),
+        ("rope", "large", 1000, {"ours": 22}),
+        ("add_n", "usual", 100, {"ours": 1, "copy": 1}),
+    )
+    second = saved(
+        "second.json",
+        ("rope", "usual", 100, {"ours": 4, "copy": 4, "torch": 9, "torch.compile": 2}),
+        ("add_n", "usual", 100, {"ours": 1, "torch": 8, "torch.compile": 9}),
+    )
+    report.main([first, second, "--markdown", str(tmp_path / "table.md")])
+    text = re.sub(" +", " ", (tmp_path / "table.md").read_text())
+    assert "| RoPE forward and dx / copy | at most 1.15 | 1 | 2.00 | 2.00 | rope float32 | 1 missed |" in text
+    assert "| at most 1.05 | 1 | 1.00 | 1.00 | add_n float32 | met |" in text
+    assert "| at least 1, mean 2 | 2 | 2.00 | 0.50 | rope float32 | 1 missed" in text
+    assert "| MoE gradients / copy | at most 1.3 | 0 | - | - | - | not measured |" in text
+    assert "| rope | 2.00 | 0.50 | 1.10 |" in text
 
 
 def test_a_wrong_contender_is_caught():
     def wrong(x, cos, sin):
         return ms_ops.rotary_position_embedding(x, cos, sin, 1)
 
-    case = next(rope.cases(**TINY["sizes"]["rope"][0]))
+    case = next(rope.cases(**SIZES["rope"][0]))
     case = dataclasses.replace(case, formulations={**case.formulations, "ms_ops": {"wrong": wrong}})
     with pytest.raises(Disagreement, match="ours/wrong and builtins/whole differ"):
-        measure(case, case.inputs(), "float32", CONTENDERS, Config(**TINY))
+        measure(case, case.inputs(), "float32", WITHOUT_TORCH, Config(**TINY))
 
 
 @pytest.mark.parametrize("method", memory_copy.METHODS)
@@ -75,8 +126,13 @@ def test_the_yardstick_copies_every_byte_and_no_more(method, size):
 def test_the_shipped_config_covers_every_family():
     families = {path.stem for path in Path(rope.__file__).parent.glob("[a-z]*.py")}
     config = load_config(DEFAULT_CONFIG)
-    assert set(config.sizes) == set(TINY["sizes"]) == families
-    assert {case.operator for case in config.cases()} == {case.operator for case in Config(**TINY).cases()}
+    assert set(SIZES) == families
+    usual, decode, large = (config.cases(scale) for scale in ("usual", "decode", "large"))
+    assert {case.operator for case in usual} == {case.operator for case in Config(**TINY).cases("usual")}
+    for case, small, big in zip(usual, decode, large, strict=True):
+        assert (case.operator, case.variant) == (small.operator, small.variant) == (big.operator, big.variant)
+        assert big.floats_moved == pytest.approx(10 * case.floats_moved, rel=0.02)
+        assert sum(bool(re.fullmatch(operators, case.operator)) for _, operators, _ in report.COPY_TARGETS) == 1
 
 
 @pytest.mark.parametrize(
@@ -84,8 +140,8 @@ def test_the_shipped_config_covers_every_family():
     [
         ({"round": 3}, "'round'"),
         ({"dtypes": ["float64"]}, "dtypes must list"),
-        ({"sizes": {"softmax": []}}, "unknown family 'softmax'"),
-        ({"sizes": {"add_n": [{"count": 0, "elements": 4}]}}, "sizes.add_n.count must be a positive"),
+        ({"sizes": {"usual": {"softmax": []}}}, "unknown family 'softmax'"),
+        ({"sizes": {"usual": {"add_n": [{"count": 0, "elements": 4}]}}}, "sizes.usual.add_n.count must be a positive"),
     ],
 )
 def test_bad_config_names_the_cause(tmp_path, changes, message):

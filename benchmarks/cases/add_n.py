@@ -31,4 +31,5 @@ def cases(count: int, elements: int) -> Iterator[Case]:
         lambda: uniform(*[(elements,)] * count),
         (count + 1) * elements,
         {"ms_ops": {"fused": fused}, "mindspore": {"addn": builtin, "chain": chain}},
+        ("add_n",),
     )

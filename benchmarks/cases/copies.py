@@ -33,6 +33,7 @@ def cases(elements: int) -> Iterator[Case]:
         lambda: uniform((elements,)),
         2 * elements,
         {"ms_ops": {"fused": fused_move}, "mindspore": {"deepcopy": builtin_move}},
+        ("tensor_move",),
     )
     yield Case(
         "assign",
@@ -40,5 +41,6 @@ def cases(elements: int) -> Iterator[Case]:
         lambda: uniform((elements,), (elements,)),
         2 * elements,
         {"ms_ops": {"fused": fused_assign}, "mindspore": {"assign": builtin_assign}},
+        ("assign",),
         overwrites_first=True,
     )

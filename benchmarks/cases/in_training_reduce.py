@@ -26,8 +26,10 @@ def _case(data_format: str, shape: tuple[int, ...], spatial_axes: tuple[int, int
 
     return Case(
         "in_training_reduce_v2",
-        f"{data_format} {'x'.join(map(str, shape))}",
+        "x".join(map(str, shape)),
         lambda: uniform(shape),
         math.prod(shape),  # The two outputs are too small to count.
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
+        ("in_training_reduce", spatial_axes),
+        data_format,
     )

@@ -19,7 +19,7 @@ def cases(batch: int, rows: int, columns: int) -> Iterator[Case]:
 
 
 def _over_axis(shape: tuple[int, ...], axis: int) -> Iterator[Case]:
-    size = f"{'x'.join(map(str, shape))} axis {axis}"
+    size, variant = "x".join(map(str, shape)), f"axis {axis}"
 
     def fused(x: Tensor) -> Tensor:
         return ms_ops.l2_normalize(x, axis, EPSILON)
@@ -45,6 +45,8 @@ def _over_axis(shape: tuple[int, ...], axis: int) -> Iterator[Case]:
         lambda: uniform(shape),
         2 * math.prod(shape),
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed, "L2Normalize": builtin}},
+        ("l2_normalize", axis, EPSILON),
+        variant,
     )
     yield Case(
         "l2_normalize_grad",
@@ -52,4 +54,6 @@ def _over_axis(shape: tuple[int, ...], axis: int) -> Iterator[Case]:
         lambda: uniform(shape, shape),
         3 * math.prod(shape),
         {"ms_ops": {"fused": fused_gradient}, "mindspore": {"composed": gradient}},
+        ("l2_normalize_grad", axis, EPSILON),
+        variant,
     )

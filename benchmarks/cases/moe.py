@@ -118,7 +118,8 @@ def window_cases(ids: np.ndarray, hidden: int, rows: int, ours: dict[str, Functi
     ):
         operator = "moe_" + name.replace("permute", "permute" + form)
         formulations = {"ms_ops": {"fused": ours[name]}, "mindspore": builtins[name]}
-        yield Case(operator, f"{tokens}x{hidden}, {rows} rows", inputs, floats, formulations, indices)
+        size, in_torch = f"{tokens}x{hidden}, {rows} rows", ("moe", name, tokens, top_k, rows)
+        yield Case(operator, size, inputs, floats, formulations, in_torch, indices_moved=indices)
 
 
 def cases(tokens: int, hidden: int, top_k: int, experts: int, ranks: int) -> Iterator[Case]:

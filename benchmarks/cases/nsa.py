@@ -49,6 +49,7 @@ def cases(sequences: int, length: int, heads: int, head_size: int, block: int, s
         lambda: uniform(packed, weights),
         math.prod(packed) + math.prod(weights) + math.prod(compressed),
         {"ms_ops": {"fused": fused}, "mindspore": {"slices": composed}},
+        ("nsa", False, sequences, steps, stride, overlap),
     )
     yield Case(
         "nsa_compress_grad",
@@ -56,4 +57,5 @@ def cases(sequences: int, length: int, heads: int, head_size: int, block: int, s
         lambda: uniform(compressed, packed, weights),
         2 * math.prod(packed) + 2 * math.prod(weights) + math.prod(compressed),
         {"ms_ops": {"fused": fused_gradients}, "mindspore": {"slices": gradients}},
+        ("nsa", True, sequences, steps, stride, overlap),
     )

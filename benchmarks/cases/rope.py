@@ -1,4 +1,4 @@
-"""Rotary position embedding in mode "half", with tables shared by the batch and the heads."""
+"""Rotary position embedding in each mode, with tables shared by the batch and the heads."""
 
 import math
 from collections.abc import Iterator
@@ -8,76 +8,49 @@ from mindspore import Tensor, ops
 import ms_ops
 
 from ..case import Case, uniform
+from ..rotation import MODES, compositions
 
 
 def halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return ops.Split(-1, 2)(x)
 
 
-def rotate(x: Tensor) -> Tensor:
-    front, back = halves(x)
-    return ops.concat((-back, front), -1)
-
-
-def forward_whole(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return x * cos + rotate(x) * sin
-
-
-def forward_by_halves(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    a, c, s = halves(x), halves(cos), halves(sin)
-    return ops.concat((a[0] * c[0] - a[1] * s[0], a[1] * c[1] + a[0] * s[1]), -1)
-
-
-def dx_whole(dy: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return dy * cos - rotate(dy * sin)
-
-
-def dx_by_halves(dy: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    g, c, s = halves(dy), halves(cos), halves(sin)
-    return ops.concat((g[0] * c[0] + g[1] * s[1], g[1] * c[1] - g[0] * s[0]), -1)
-
-
-def fused_forward(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return ms_ops.rotary_position_embedding(x, cos, sin)
-
-
-def fused_dx(dy: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return ms_ops.rotary_position_embedding_grad(dy, cos, sin)[0]
-
-
-def fused_gradients(dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor) -> object:
-    return ms_ops.rotary_position_embedding_grad(dy, cos, sin, x)
-
-
 def cases(layout: str, batch: int, heads: int, sequence: int, head_size: int) -> Iterator[Case]:
     if layout not in ("BNSD", "BSND", "SBND"):
         raise ValueError(f"layout must be BNSD, BSND or SBND, got {layout!r}")
+    if head_size % 4:
+        raise ValueError(f"head_size must be a multiple of 4, got {head_size}")
     lengths = {"B": batch, "N": heads, "S": sequence, "D": head_size}
-    shape = tuple(lengths[axis] for axis in layout)
-    table = tuple(lengths[axis] if axis in "SD" else 1 for axis in layout)
-    shared_axes = (layout.index("B"), layout.index("N"))
-    size = f"{layout} {'x'.join(map(str, shape))}"
+    for mode in MODES:
+        yield from _in_mode(mode, layout, tuple(lengths[axis] for axis in layout))
+
+
+def _in_mode(mode: str, layout: str, shape: tuple[int, ...]) -> Iterator[Case]:
+    table = tuple(length if axis in "SD" else 1 for axis, length in zip(layout, shape, strict=True))
+    settings = (mode, shape[-1], (layout.index("B"), layout.index("N")))
+    composed = compositions(*settings, halves, ops.concat)
+    number = MODES.index(mode)
+
+    def forward(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        return ms_ops.rotary_position_embedding(x, cos, sin, number)
+
+    def dx(dy: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        return ms_ops.rotary_position_embedding_grad(dy, cos, sin, None, number)[0]
 
     def gradients(dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor) -> object:
-        dcos = (dy * x).sum(shared_axes, keepdims=True)
-        dsin = (dy * rotate(x)).sum(shared_axes, keepdims=True)
-        return dx_whole(dy, cos, sin), dcos, dsin
+        return ms_ops.rotary_position_embedding_grad(dy, cos, sin, x, number)
 
-    for operator, fused, whole, by_halves in (
-        ("rope", fused_forward, forward_whole, forward_by_halves),
-        ("rope_grad dx", fused_dx, dx_whole, dx_by_halves),
+    for operator, fused, inputs, tensors, tables in (
+        ("rope", forward, lambda: uniform(shape, table, table), 2, 2),
+        ("rope_grad dx", dx, lambda: uniform(shape, table, table), 2, 2),
+        ("rope_grad dx,dcos,dsin", gradients, lambda: uniform(shape, table, table, shape), 3, 4),
     ):
         yield Case(
             operator,
-            size,
-            lambda: uniform(shape, table, table),
-            2 * math.prod(shape) + 2 * math.prod(table),
-            {"ms_ops": {"fused": fused}, "mindspore": {"whole": whole, "halves": by_halves}},
+            "x".join(map(str, shape)),
+            inputs,
+            tensors * math.prod(shape) + tables * math.prod(table),
+            {"ms_ops": {"fused": fused}, "mindspore": composed[operator]},
+            variant=f"{layout} {mode}",
+            in_torch=("rope", operator, *settings),
         )
-    yield Case(
-        "rope_grad dx,dcos,dsin",
-        size,
-        lambda: uniform(shape, table, table, shape),
-        3 * math.prod(shape) + 4 * math.prod(table),
-        {"ms_ops": {"fused": fused_gradients}, "mindspore": {"whole": gradients}},
-    )

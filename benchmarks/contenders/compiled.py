@@ -9,8 +9,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from ..case import Case, Function
-from .entry import Entry, Unavailable, sample
+from ..case import Case, Function, sample
+from .entry import Entry, Unavailable, timed
 
 _MISSING_KERNEL = re.compile(r"(?:Select CPU operator|Unsupported op )\[(\w+)\]")
 
@@ -103,4 +103,4 @@ def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> E
     ms.runtime.synchronize()
     logging.disable(logging.NOTSET)
 
-    return Entry(name, run, [sample(output.asnumpy()) for output in run()])
+    return Entry(name, timed(run), [sample(output.asnumpy()) for output in run()])

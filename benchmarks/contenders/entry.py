@@ -1,5 +1,6 @@
 """What a contender hands to the timer."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,20 +8,18 @@ import numpy as np
 
 from ..case import Case
 
-SAMPLE_SIZE = 100_000
-
 
 @dataclass(frozen=True)
 class Entry:
     """One formulation, compiled and warm.
 
     Attributes:
-        run: Does the work once, and returns only when it is finished.
+        seconds: Does the work once, and returns how long that took.
         result: A `sample` of each output, or None for a yardstick that does not compute the operator.
     """
 
     formulation: str
-    run: Callable[[], object]
+    seconds: Callable[[], float]
     result: list[np.ndarray] | None
 
 
@@ -32,7 +31,12 @@ class Unavailable(Exception):
 Contender = Callable[[Case, Sequence[np.ndarray], str], list[Entry]]
 
 
-def sample(output: np.ndarray) -> np.ndarray:
-    """Evenly spaced elements. The stride is odd, so that it visits every column of a power-of-two width."""
-    picked = output.ravel()[:: output.size // SAMPLE_SIZE | 1]
-    return picked.astype(np.int64 if np.issubdtype(picked.dtype, np.integer) else np.float64)
+def timed(work: Callable[[], object]) -> Callable[[], float]:
+    """`work` must return only when it is finished."""
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return seconds

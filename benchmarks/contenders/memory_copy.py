@@ -21,7 +21,7 @@ from ms_ops.backends.native import cpu_library
 
 from ..case import Case, Function
 from .compiled import compile_entry
-from .entry import Entry
+from .entry import Entry, timed
 
 IS_X86 = platform.machine() == "x86_64"
 METHODS = ("memmove", "stream", "prefetch", "movsb") if IS_X86 else ("memmove",)
@@ -49,7 +49,7 @@ def bare_copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[En
         source, target = (buffer[index * stride :][:size] for buffer in buffers)
         source.fill(1)
         target.fill(1)
-        entries.append(Entry(method, functools.partial(copy, method, target, source, threads), None))
+        entries.append(Entry(method, timed(functools.partial(copy, method, target, source, threads)), None))
     return entries
 
 

@@ -1,0 +1,1 @@
+"""What runs in the PyTorch process. Nothing here imports MindSpore."""

@@ -1,0 +1,59 @@
+"""Prepares and times PyTorch's formulations. PyTorch is imported only by the process that calls these functions."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..case import sample
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+_calls: dict[tuple[bool, str], Callable[[], Any]] = {}
+
+
+def start(threads: int) -> None:
+    # Freed memory stays with the process, as it does in MindSpore's pool. Page faults would otherwise dominate.
+    libc = ctypes.CDLL(None)
+    if not (libc.mallopt(M_MMAP_MAX, 0) and libc.mallopt(M_TRIM_THRESHOLD, -1)):
+        raise RuntimeError("the C library refused to keep freed memory")
+    import torch
+
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+
+
+def prepare(recipe: Sequence[Any], paths: Sequence[Path], dtype: str, compiled: bool) -> dict[str, list[np.ndarray]]:
+    """Replaces the last case's calls of this kind, and returns a sample of each formulation's outputs."""
+    import torch
+
+    from . import formulations
+
+    for key in [key for key in _calls if key[0] == compiled]:
+        del _calls[key]
+    if compiled:
+        torch.compiler.reset()  # Past eight shapes of one function, it would stop compiling.
+    mapped = [torch.from_numpy(np.load(path, mmap_mode="c")) for path in paths]
+    tensors = [item.to(getattr(torch, dtype) if item.is_floating_point() else item.dtype, copy=True) for item in mapped]
+    found = getattr(formulations, recipe[0])(*recipe[1:])
+    results = {}
+    for name, function in (found.compiled if compiled else found.eager).items():
+        function = torch.compile(function, dynamic=False, fullgraph=True) if compiled else function
+        _calls[compiled, name] = functools.partial(function, *tensors)
+        outputs = _calls[compiled, name]()
+        results[name] = [
+            sample((output.float() if output.is_floating_point() else output).numpy())
+            for output in (outputs if isinstance(outputs, tuple) else (outputs,))
+        ]
+    return results
+
+
+def seconds(compiled: bool, name: str) -> float:
+    call = _calls[compiled, name]
+    begin = time.perf_counter()
+    call()
+    return time.perf_counter() - begin
