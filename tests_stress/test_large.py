@@ -56,6 +56,7 @@ def test_add_n(x):
 def test_tensor_move_and_assign(x):
     copy = ms_ops.tensor_move(x)
     expect(copy, ROW_VALUES, PATTERN)
+    assert np.isnan(copy.asnumpy()[-1, 0, -1])
     ms_ops.assign(copy, x)
     expect(copy, ROW_VALUES, PATTERN)
 

@@ -14,7 +14,8 @@ FAMILIES := $(shell ls -S $(CPU)/families/*.cc) # The slowest to compile come fi
 # As in setup.py.
 ISA_FLAGS_avx2 := -DMS_OPS_AVX2 -mavx2 -mf16c
 ISA_FLAGS_avx512 := -DMS_OPS_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
-ISAS := portable $(shell grep -qw avx2 /proc/cpuinfo && echo avx2) $(shell grep -qw avx512vl /proc/cpuinfo && echo avx512)
+CPU_FLAGS := $(shell grep -m1 ^flags /proc/cpuinfo)
+ISAS := portable $(filter avx2,$(CPU_FLAGS)) $(if $(filter avx512vl,$(CPU_FLAGS)),avx512)
 # AddressSanitizer does not see AVX-512's masked accesses, and the portable path never streams.
 QUICK_ISA := $(lastword $(filter-out avx512,$(ISAS)))
 
