@@ -11,6 +11,9 @@ pytest.register_assert_rewrite("tests_st.harness")
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("CPU", "Ascend"), default="CPU", help="where the operators run")
+    parser.addoption(
+        "--full", action="store_true", help="run every variant of the generic suites on each simulated chip"
+    )
     parser.addoption("--card", action="store_true", help="also run the generic suites on a real Ascend card")
 
 

@@ -11,8 +11,13 @@ from tests_st.ascend.detours import CASES, TESTED_ELSEWHERE
 from tests_st.harness.launching import assert_succeeded, python, simulate
 
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-n0", "-q", "--device", "Ascend", "-m", "not cpu_only"]
-# jit and GRAPH_MODE compile the same graph, so each chip takes one of them.
-GRAPHS = {"910B": "not graph", "950": "not jit"}
+# Compiling is what takes time, so without --full the chips share the variants that compile the same graph. The gradient
+# functions are left out of the suites that differentiate them again; every backward pass still runs them.
+_REPEATS = "(_grad- and (second_order or recompute or (test_gradients and unknown))) or strided or offset]"
+LEFT_OUT = {
+    "910B": f"graph] or unknown_rank or {_REPEATS}",
+    "950": f"jit] or unknown_sizes or recompute or test_views or test_dispatcher or {_REPEATS}",
+}
 # The other generic suites end before a device is reached.
 SUITES = {
     "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples", "assign"],
@@ -31,24 +36,25 @@ def assert_all_passed(run):
 
 
 @pytest.mark.parametrize("group", SUITES)
-@pytest.mark.parametrize("soc", GRAPHS)
-def test_generic_suites(soc, group):
+@pytest.mark.parametrize("soc", LEFT_OUT)
+def test_generic_suites(soc, group, request):
     files = [f"tests_st/generic/test_{name}.py" for name in SUITES[group]] or ["tests_st/models"]
-    assert_all_passed(simulate("--soc", soc, *PYTEST, "-k", GRAPHS[soc], *files, timeout=900))
+    chosen = [] if request.config.getoption("--full") else ["-k", f"not ({LEFT_OUT[soc]})"]
+    assert_all_passed(simulate("--soc", soc, *PYTEST, *chosen, *files, timeout=1500))
 
 
 def test_generic_suites_on_a_card(request):
     if not request.config.getoption("--card"):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
-    assert_all_passed(python(*PYTEST, "tests_st/generic", timeout=7200))
+    assert_all_passed(python(*PYTEST, "tests_st/generic", "tests_st/models", timeout=7200))
 
 
-@pytest.mark.parametrize("soc", GRAPHS)
+@pytest.mark.parametrize("soc", LEFT_OUT)
 def test_routes_and_arguments(soc):
     assert_all_passed(simulate("--soc", soc, *PYTEST, "tests_st/ascend"))
 
 
-@pytest.mark.parametrize("soc", GRAPHS)
+@pytest.mark.parametrize("soc", LEFT_OUT)
 def test_each_detour_is_needed(soc):
     run = simulate("--soc", soc, "-m", "tests_st.ascend.detours", soc)
     assert_succeeded(run)

@@ -30,10 +30,12 @@ def _rule(call: Call) -> Rule:
 
 
 def _spatial_sum(values: Tensor, data_format: str) -> Tensor:
+    if values.ndim == 2:  # a sum over no axes would sum over all
+        return values * 1
     first = 2 if data_format == "NCHW" else 1
-    end = values.ndim + first - 1  # with one more spatial axis, because a sum over none would sum over all
+    end = values.ndim + first - 2
     axes = tuple(range(first, end)) if ops.isconstant(end) else mint.arange(first, end, dtype=ms.int64)
-    return ops.squeeze(_sum_keeping_axes(ops.expand_dims(values, first), axes), first)
+    return _sum_keeping_axes(values, axes)
 
 
 def _composed(tensors: Any, settings: Any) -> tuple[Tensor, Tensor]:
