@@ -7,14 +7,16 @@ LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
 .PHONY: install train train-cards test bench lint test-install test-zoo bench-zoo
 
-install: $(LIBRARY) $(VENV)/.installed
+# In two steps, because pip builds the library the first time.
+install: $(VENV)/.installed
+	@$(MAKE) --no-print-directory --silent $(LIBRARY)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-$(LIBRARY): $(SOURCES) | $(VENV)/.installed
+$(LIBRARY): $(SOURCES)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
