@@ -68,6 +68,59 @@ inline Floats &SumIn(Pair &slot, Lanes) {
   return slot.first;
 }
 
+constexpr int64_t kHalfRowsAtOnce = 8;
+
+struct TwoSums {
+  Pair ending, starting;
+};
+
+// Windows that overlap by half, as most do. Each row is read once: it adds to the second half of one window and to the
+// first half of the next. A sum takes its terms in the same order as in Forward.
+template <class T>
+[[gnu::flatten]] void ForwardByHalves(const Windows &windows, const T *input, T *output, int64_t first, int64_t last,
+                                      InPieces stream) {
+  const int64_t stride = windows.stride, heads = windows.heads, head_size = windows.head_size;
+  const int64_t row_size = windows.row_size, lead = 1024 / sizeof(T);
+  std::vector<TwoSums> sums(row_size / (2 * kLanes));
+  const auto add_half = [&](const T *rows, T *finished) {
+    for (int64_t row = 0; row < stride; row += kHalfRowsAtOnce, rows += kHalfRowsAtOnce * row_size) {
+      const bool ends = row + kHalfRowsAtOnce == stride;
+      TwoSums *kept = sums.data();
+      for (int64_t head = 0; head < heads; ++head) {
+        float early[kHalfRowsAtOnce], late[kHalfRowsAtOnce];
+        for (int64_t index = 0; index < kHalfRowsAtOnce; ++index) {
+          early[index] = windows.weights[(row + index) * heads + head];
+          late[index] = windows.weights[(stride + row + index) * heads + head];
+        }
+        for (int64_t at = head * head_size; at < (head + 1) * head_size; at += 2 * kLanes, ++kept) {
+          Pair ending = row ? kept->ending : kept->starting, starting = row ? kept->starting : Pair{};
+          const T *ahead = rows + at + lead + (at + lead < row_size ? 0 : (kHalfRowsAtOnce - 1) * row_size);
+          for (int64_t index = 0; index < kHalfRowsAtOnce; ++index) {
+            Prefetch(ahead + index * row_size, 2 * kLanes);
+            const Pair values = Load(rows + index * row_size + at, TwoVectors{});
+            ending = ending + values * late[index];
+            starting = starting + values * early[index];
+          }
+          kept->starting = starting;
+          if (!ends) {
+            kept->ending = ending;
+          } else if (finished) {
+            Store(finished + at, ending, TwoVectors{}, stream);
+          }
+        }
+      }
+    }
+  };
+  for (int64_t window = first, next_row = -1; window < last; ++window) {
+    const int64_t row = windows.FirstRowOf(window);
+    // The first half is already summed if the last window ended with it.
+    for (int half = row == next_row; half < 2; ++half) {
+      add_half(input + (row + half * stride) * row_size, half ? output + window * row_size : nullptr);
+    }
+    next_row = row + stride;
+  }
+}
+
 // A thread takes neighbouring windows for a band of heads, so the rows that they share are still in its cache.
 template <class T>
 void Forward(const Call &call) {
@@ -82,6 +135,11 @@ void Forward(const Call &call) {
   const int64_t band = std::clamp<int64_t>(kWindowBytes / (block * head_bytes), 1, heads);
   const int64_t fresh = std::min(block, windows.stride), slots_per_head = head_size / (2 * kLanes) + 2;
   const InPieces stream = ShouldStreamRuns(output, head_size, windows.count() * (fresh + 1) * row_size * sizeof(T));
+  if (block == 2 * windows.stride && windows.stride % kHalfRowsAtOnce == 0 && head_size % (2 * kLanes) == 0) {
+    return ParallelFor(windows.count(), (fresh + 1) * row_size * sizeof(T), [&](int64_t first, int64_t last) {
+      ForwardByHalves(windows, input, output, first, last, stream);
+    });
+  }
   const auto compress = [=, &windows](int64_t first, int64_t last) __attribute__((flatten)) {
     std::vector<Pair> sums(band * slots_per_head);
     for (int64_t item = first; item < last; ++item) {
