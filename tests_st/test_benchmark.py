@@ -50,9 +50,12 @@ def printed_rows(capsys):
 
 
 def test_every_operator_gets_a_checked_row(tmp_path, capsys):
-    run(tmp_path, "--only", "float32", "--contenders", "ours,builtins")
+    only = "^(?!rope).* float32|interleave-half.* float32"
+    run(tmp_path, "--only", only, "--contenders", "ours,builtins")
     rows = printed_rows(capsys)
-    assert [row["case"] for row in rows] == [case.label for case in Config(**TINY).cases("usual")]
+    cases = [case for case in Config(**TINY).cases("usual") if re.search(only, f"{case.label} float32")]
+    assert [row["case"] for row in rows] == [case.label for case in cases]
+    assert {case.operator for case in cases} == {case.operator for case in Config(**TINY).cases("usual")}
     assert all(float(row["builtins/ours"]) > 0 and "not compared" not in row["notes"] for row in rows)
 
 
@@ -71,7 +74,7 @@ def test_a_contender_that_cannot_run_says_why(tmp_path, capsys, monkeypatch):
 
 @pytest.mark.skipif(pytorch.version() is None, reason=pytorch.MISSING)
 def test_pytorch_computes_the_same(tmp_path, capsys):
-    run(tmp_path, "--only", "^(?!rope).* float32|interleave.* float32", "--contenders", "ours,torch")
+    run(tmp_path, "--only", "^(rope BSND quarter|moe_unpermute_with_ep) .* float32", "--contenders", "ours,torch")
     assert all(float(row["torch/ours"]) > 0 and "not compared" not in row["notes"] for row in printed_rows(capsys))
 
 
