@@ -12,13 +12,12 @@ from typing import Any
 from mindspore import int64, ops
 
 from ..core.call import Call
+from ..core.routes import Launch
 from . import carried
 from .bprops import or_zeros
 from .inference import Signature
 from .private_api import EagerFunction, GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
 from .tuples import as_tuple, pairwise
-
-Launch = Callable[[Any, Any], Any]
 
 
 class _EagerBoundary(EagerFunction):

@@ -11,13 +11,12 @@ from mindspore import Tensor, ops
 
 from ..core.call import Call
 from ..core.declaration import OPERATORS
+from ..core.routes import Launch
 from . import carried, native
 from .bprops import as_bprop
 from .inference import Signature
 from .outputs import padded
 from .private_api import DeclaredCustom, tensor_to_tuple
-
-Launch = Callable[[Any, Any], Any]
 
 
 def plan(call: Call, compiled: bool) -> Launch:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mindspore import Parameter, Tensor, bfloat16, float32, ops
 
 from ..core.call import Argument, Call, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
+from ..core.routes import Launch
 from ..core.settings import parse_settings
 from . import cpu, native
 from .ascend import routing
 from .ascend.dynamic import at_full_rank, checked_first
 from .private_api import Planner, device_target, dtype_name
 
-# `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
-Launch = Callable[[Any, Any], Any]
 Arguments = tuple[Argument, ...]
 
 # Now rather than at the first call, because a graph loaded from MindIR needs our shape inference too.

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..core.call import Call
-
-Launch = Callable[[Any, Any], Any]
+from ..core.routes import Launch
 
 
 def padded(call: Call, launch: Launch) -> Launch:

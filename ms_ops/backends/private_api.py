@@ -21,6 +21,7 @@ from mindspore import ops  # noqa: E402
 from mindspore._c_expression import MSContext, ms_ctx_param, typing  # noqa: E402
 from mindspore.common._grad_function import _Function  # noqa: E402
 from mindspore.graph.api import _cell_graph_executor, _no_grad, _pynative_executor  # noqa: E402
+from mindspore.ops.auto_generate import gen_ops_prim  # noqa: E402
 from mindspore.ops.composite.multitype_ops.zeros_like_impl import zeros_like  # noqa: E402
 from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor  # noqa: E402
 from mindspore.ops.primitive import _run_op  # noqa: E402
@@ -34,6 +35,9 @@ tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
 EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
 no_gradients = _no_grad
+# MindSpore's own bindings of three aclnn functions.
+inplace_copy = gen_ops_prim.InplaceCopy()
+native_nsa_compress, native_nsa_compress_grad = gen_ops_prim.NsaCompress(), gen_ops_prim.NsaCompressGrad()
 
 _one_graph_for_all_shapes = _pynative_executor._executor.set_cell_use_dynamic_shape_process
 _context = MSContext.get_instance()

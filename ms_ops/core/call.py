@@ -128,10 +128,9 @@ def _bind_sizes(call: Call) -> None:
         ):
             wanted = ", ".join(str(dim if size is None else size) for dim, size in zip(dims, expected, strict=True))
             before = list(call.inputs)[: list(call.inputs).index(name)][:3]
-            context = " and ".join(f"{other} of shape {call.shape(other)}" for other in before)
-            call.refuse(
-                f"{name} must have shape ({wanted}) to go with {context}, got {shape}. {call.rule.note}".strip()
-            )
+            others = " and ".join(f"{other} of shape {call.shape(other)}" for other in before)
+            context = others and f" to go with {others}"
+            call.refuse(f"{name} must have shape ({wanted}){context}, got {shape}. {call.rule.note}".strip())
         for dim, size in zip(dims, shape, strict=True):
             if isinstance(dim, str) and size is not None:
                 call.sizes[dim] = size

@@ -55,9 +55,11 @@ class Aclnn:
         return tuple(name for kind, name in self.pairs() if kind in kinds)
 
 
+# `(tensors, settings) -> output or outputs`, with both in the declared order and None for an absent tensor.
+Launch = Callable[[Any, Any], Any]
 # From a call to a graph function `(tensors, parsed settings) -> results`. It need not be differentiable: the
 # operator's own backward is used. It must avoid view operators such as mint.narrow, which break second-order graphs.
-Build = Callable[["Call"], Callable[[Any, Any], Any]]
+Build = Callable[["Call"], Launch]
 
 
 @dataclass(frozen=True)

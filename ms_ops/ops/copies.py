@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from mindspore import Parameter, Tensor, ops
-from mindspore.ops.auto_generate import gen_ops_prim
 
 from ..backends.dispatch import bind, eager_call
-from ..backends.private_api import is_compiling, is_part_of_another, is_recording_gradients, no_gradients
+from ..backends.private_api import inplace_copy, is_compiling, is_part_of_another, is_recording_gradients, no_gradients
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
 from ..core.routes import Aclnn, Routes, composed
@@ -17,7 +16,6 @@ from ..parallel.sharded_cell import ShardedCell
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _DTYPES = (*FLOATS, "float64", *_INTEGERS, "bool", "complex64")
-_inplace_copy = gen_ops_prim.InplaceCopy()
 
 
 def _rule(call: Call) -> Rule:
@@ -35,7 +33,7 @@ def _assign_backward(tensors: Any, settings: Any, done: Tensor, gradient: Tensor
 
 def _copied_in_place(tensors: Any, settings: Any) -> Tensor:
     value = tensors[1].contiguous()  # a transposed view of `ref` would be overwritten while it is read
-    _inplace_copy(tensors[0], value)
+    inplace_copy(tensors[0], value)
     return value
 
 

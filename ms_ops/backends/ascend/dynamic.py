@@ -12,13 +12,12 @@ from typing import Any
 from mindspore import mint, ops
 
 from ...core.call import Call
+from ...core.routes import Launch
 from .. import carried
 from ..inference import Signature
 from ..outputs import padded
 from ..private_api import dtype_of
 from ..tuples import as_tuple, bare_if_single, pairwise
-
-Launch = Callable[[Any, Any], Any]
 
 
 def element_count(shape: Sequence[int]) -> int:

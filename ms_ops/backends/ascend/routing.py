@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable
-from typing import Any
 
 from ...core.call import Call
-from ...core.routes import Detour
+from ...core.routes import Detour, Launch
 from ..boundary import differentiable_as
 from ..outputs import padded, unpadded
 from . import aclnn
 from .dynamic import checked_first, unless_empty, zeros
 from .target import this_target
-
-Launch = Callable[[Any, Any], Any]
 
 
 def _has_empty_input(call: Call, target: object) -> bool:

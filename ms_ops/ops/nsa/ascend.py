@@ -9,17 +9,14 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, mint
-from mindspore.ops.auto_generate import gen_ops_prim
 
 from ...backends.ascend.dynamic import output_shapes, zeros
 from ...backends.dispatch import Launch
-from ...backends.private_api import tuple_to_tensor
+from ...backends.private_api import native_nsa_compress, native_nsa_compress_grad, tuple_to_tensor
 from ...core.call import Call
 from ...core.routes import Aclnn, Detour, Routes, Target
 from ...core.settings import UNKNOWN
 from .windows import window_starts
-
-_native, _native_grad = gen_ops_prim.NsaCompress(), gen_ops_prim.NsaCompressGrad()
 
 
 def _has_no_window(call: Call, target: Target) -> bool:
@@ -89,7 +86,7 @@ def _composed(call: Call) -> Launch:
 
 
 def _through_mindspore(call: Call) -> Launch:
-    native = _native if "output" in call.outputs else _native_grad
+    native = native_nsa_compress if "output" in call.outputs else native_nsa_compress_grad
     return lambda tensors, settings: native(*tensors, *settings[:3])
 
 
