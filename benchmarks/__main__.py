@@ -92,6 +92,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             run.results.append(Result(*labels, case.bytes_moved(dtype), seconds))
             if arguments.save:  # After every row, so that an interrupted run keeps what it has measured.
                 run.save(arguments.save)
+        del inputs  # Before the next case makes its own.
     print()
     report.publish([run], arguments)
 

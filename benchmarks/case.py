@@ -1,6 +1,5 @@
 """What a family of operators hands to the contenders."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -50,7 +49,6 @@ def uniform(*shapes: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     return tuple(_uniform(shape, seed) for seed, shape in enumerate(shapes))
 
 
-@functools.lru_cache(4)
 def _uniform(shape: tuple[int, ...], seed: int) -> np.ndarray:
     values = np.random.default_rng((seed, *shape)).random(min(math.prod(shape), PERIOD), np.float32)
     return np.resize(values - np.float32(0.5), shape)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import resource
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from ..case import sample
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+MOST_ATTEMPTS, FEW_FAULTS = 5, 256
 
 _calls: dict[tuple[bool, str], Callable[[], Any]] = {}
 
@@ -54,6 +56,15 @@ def prepare(recipe: Sequence[Any], paths: Sequence[Path], dtype: str, compiled: 
 
 def seconds(compiled: bool, name: str) -> float:
     call = _calls[compiled, name]
-    begin = time.perf_counter()
-    call()
-    return time.perf_counter() - begin
+    # The heap may still grow in the first calls. Such a call times page faults, so it is made again.
+    for _ in range(MOST_ATTEMPTS):
+        faults, begin = _page_faults(), time.perf_counter()
+        call()
+        elapsed = time.perf_counter() - begin
+        if _page_faults() - faults < FEW_FAULTS:
+            break
+    return elapsed
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
