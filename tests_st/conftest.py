@@ -31,11 +31,14 @@ def pytest_runtest_setup(item):
         pytest.skip("only the CPU kernels make this promise")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def device(request):
+def pytest_collection_finish(session):
+    """Before any test, those of tests_ut too: MindSpore takes no device once an operator has run."""
     import mindspore as ms
 
-    name = request.config.getoption("--device")
-    ms.set_device(name)
+    ms.set_device(session.config.getoption("--device"))
     gc.freeze()  # A Cell runs the collector when it compiles; scanning all of MindSpore would double that time.
-    return name
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")

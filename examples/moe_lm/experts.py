@@ -39,7 +39,7 @@ class RoutedExperts(nn.Cell):
         self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator, **options: bool
     ) -> None:
         super().__init__()
-        self.by_expert = (config.experts, -1, config.hidden)
+        self.by_expert: tuple[int, ...] = (config.experts, -1, config.hidden)
         self.router = Router(config, tokens, random)
         self.dispatcher = operators.dispatcher(config.experts, config.capacity(tokens), **options)
         self.experts = FeedForward(config, random, stack=(config.experts,))
