@@ -16,12 +16,15 @@ from . import carried, native
 from .bprops import as_bprop
 from .inference import Signature
 from .outputs import padded
-from .private_api import DeclaredCustom, tensor_to_tuple
+from .private_api import AnyShapeCustom, DeclaredCustom, tensor_to_tuple
+
+_SHAPES_WITH_OWN_GRAPH = 64
 
 
 def plan(call: Call, compiled: bool) -> Launch:
     signature = Signature.of(call, carried.carried_names(call, compiled))
-    primitive = _primitive(signature, tuple(spec.dtype for spec in call.outputs.values()), compiled)
+    kind = DeclaredCustom if compiled or _gets_own_graph(signature, call) else AnyShapeCustom
+    primitive = _primitive(kind, signature, tuple(spec.dtype for spec in call.outputs.values()), compiled)
     if compiled and signature.carried:
         check = carried.run_time_check(signature)
 
@@ -40,7 +43,24 @@ def plan(call: Call, compiled: bool) -> Launch:
 
 
 @functools.lru_cache(1024)
-def _primitive(signature: Signature, dtypes: tuple[str, ...], compiled: bool) -> DeclaredCustom:
+def _shapes_with_own_graph(signature: Signature) -> set[Any]:
+    return set()
+
+
+def _gets_own_graph(signature: Signature, call: Call) -> bool:
+    """An eager call with its own graph need not be waited for, but that graph's memory is never freed."""
+    known = _shapes_with_own_graph(signature)
+    lengths = [len(each) for each in call.settings.values() if isinstance(each, tuple)]
+    shapes = (*call.inputs.values(), *call.outputs.values(), *lengths)
+    if len(known) < _SHAPES_WITH_OWN_GRAPH:
+        known.add(shapes)
+    return shapes in known
+
+
+@functools.lru_cache(1024)
+def _primitive(
+    kind: type[DeclaredCustom], signature: Signature, dtypes: tuple[str, ...], compiled: bool
+) -> DeclaredCustom:
     native.cpu_library()
     operator = OPERATORS[signature.operator]
     kernel = operator.kernel
@@ -48,7 +68,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], compiled: bool) ->
     inputs = [each.name for each in operator.inputs_for(len(signature.dtypes))]
     tensor_count = sum(dtype is not None for dtype in signature.dtypes) + len(extra)
     bprop = _bprop(signature, compiled)
-    primitive = DeclaredCustom(native.library_path("cpu"), signature, bprop, dtypes, compiled, tensor_count)
+    primitive = kind(native.library_path("cpu"), signature, bprop, dtypes, compiled, tensor_count)
     position = {name: index for index, name in enumerate([*inputs, *extra, *signature.outputs])}
 
     def slots(names: Sequence[str | None]) -> list[int]:

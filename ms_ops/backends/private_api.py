@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -220,12 +221,28 @@ class DeclaredCustom(_PrebuiltCustom):
         return _inferred(self._signature, _tensor_shapes(arguments))
 
     def __call__(self, *arguments: Any) -> Any:
-        # Otherwise MindSpore builds a graph for each new shape, and keeps its 40 KB for good.
-        _one_graph_for_all_shapes(True)
-        try:
-            return _run_op(self, "Custom", arguments)
-        finally:
-            _one_graph_for_all_shapes(False)
+        _one_graph_for_all_shapes(False)  # a Cell with dynamic inputs turns it on; see AnyShapeCustom
+        return _run_op(self, "Custom", arguments)
+
+
+class AnyShapeCustom(DeclaredCustom):
+    """An eager primitive for which MindSpore keeps one graph, instead of 40 KB for each new shape.
+
+    When a call on that graph fails, or is dropped because an earlier operator failed, MindSpore gives its output
+    buffer to the next call, whatever the shape. So each call is waited for: a `sync` that raises discards the graph.
+    """
+
+    _in_use = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self._in_use:
+            _one_graph_for_all_shapes(True)
+            try:
+                outputs = _run_op(self, "Custom", arguments)
+            finally:
+                _one_graph_for_all_shapes(False)
+            _pynative_executor.sync()
+        return outputs
 
 
 class AclnnCustom(DeclaredCustom):
@@ -249,9 +266,6 @@ class AclnnCustom(DeclaredCustom):
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
         return _inferred(Signature.in_text(arguments[-1]["value"]), _tensor_shapes(arguments))
-
-    def __call__(self, *arguments: Any) -> Any:
-        return _run_op(self, "Custom", arguments)  # a graph per shape, so that its executor is planned only once
 
 
 def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
