@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from mindspore import Tensor, float32, mint
+from mindspore import Tensor, float32, mint, ops
 
 from ...backends.dispatch import Launch, bind
 from ...backends.private_api import any_needs_gradient
@@ -79,7 +79,7 @@ def _input_grad_backward(tensors: Any, settings: Any, dx: Tensor, ddx: Tensor) -
 def _rotated_only(tensor: Tensor, table: Tensor) -> Tensor:
     """The channels that pass through do not depend on the tables."""
     wide, width = tensor.astype(float32), table.shape[-1]
-    return mint.cat((wide[..., :width], mint.zeros_like(wide[..., width:])), -1).astype(tensor.dtype)
+    return mint.cat((wide[..., :width], ops.zeros_like(wide[..., width:])), -1).astype(tensor.dtype)
 
 
 def _table_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
