@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 
 import mindspore as ms
+import numpy as np
 
 from ms_ops.backends.ascend import routing
 from ms_ops.core.declaration import OPERATORS as DECLARED
@@ -57,7 +58,7 @@ CASES = [
     Case("composed", ROPE, rope((2, 1, 1026), (2, 1, 1026)), chip="950"),
     Case("tables expanded", ROPE, rope((2, 3, 4, 8), (2, 1, 4, 8), 1)),
     Case("tables fitted", ROPE, rope((5, 2, 8), (1, 1, 8)), dynamic_axis=0),
-    Case("widened", "add_n", Sample(tensors=[Random(500)] * 9), "bfloat16"),
+    Case("widened", "add_n", Sample(tensors=[np.full(5, each, np.float16) for each in (1, 4096, -4096)]), "float16"),
     Case("MindSpore's AddN", "add_n", Sample(tensors=[Random(5)] * 2), chip="950"),
     Case("sort and gather", "moe_token_permute", WIDE.permute()),
     Case("sort and gather", "moe_token_permute_with_ep", Routing(3, 2, 4, (2, 2)).permute_with_ep()),
