@@ -1,5 +1,6 @@
 """Checks that the contenders agree on a case, then times them in turns."""
 
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -75,5 +76,5 @@ def _time_in_turns(entries: Mapping[tuple[str, str], Entry], config: Config) -> 
                 continue
             time.sleep(SETTLE_SECONDS)
             samples[key].append(entry.seconds())
-    # Whatever else the machine does can only add time, so the least is the steadiest figure.
-    return {key: min(seconds) for key, seconds in samples.items()}
+    # Not the least: a shared host has fast spells, and one contender alone may catch one.
+    return {key: statistics.median_low(seconds) for key, seconds in samples.items()}

@@ -22,6 +22,7 @@ COPY_TARGETS = (
 LEAST_OVER_TORCH, LEAST_MEAN_OVER_TORCH, MOST_GROWTH = 1.0, 2.0, 1.2
 COLUMNS = (
     (USUAL, "copy", "ours / copy"),
+    (USUAL, "read", "ours / read"),
     (USUAL, "torch", "best PyTorch / ours"),
     (USUAL, "builtins", "built-ins / ours"),
     (DECODE, "torch", "best PyTorch / ours, one token"),

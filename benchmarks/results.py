@@ -37,7 +37,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Ratios:
-    """One row's ratios: ours over "copy", "torch" and "builtins" over ours, and "growth" in the time per byte."""
+    """One row's ratios: ours over "copy" and "read", the RIVALS over ours, and "growth" in the time per byte."""
 
     result: Result
     values: dict[str, float] = field(default_factory=dict)
@@ -56,8 +56,8 @@ def ratios_of(runs: Sequence[Run]) -> list[Ratios]:
         for result in results:
             kind, seconds = (result.operator, result.variant, result.dtype), result.seconds
             values = rows.setdefault((*kind, result.scale, result.size), Ratios(result)).values
-            if "copy" in seconds:
-                values.setdefault("copy", seconds["ours"] / seconds["copy"])
+            for yardstick in seconds.keys() & {"copy", "read"}:
+                values.setdefault(yardstick, seconds["ours"] / seconds[yardstick])
             for rival, names in RIVALS.items():
                 times = [seconds[name] for name in names if name in seconds]
                 # PyTorch's best is known only if both of its modes ran.

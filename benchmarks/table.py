@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from .case import Case
 from .measure import Row
 
-OURS, LAUNCH, YARDSTICK, BARE = "ours", "launch", "copy", "bare"
+OURS, LAUNCH, BARE = "ours", "launch", "bare"
+YARDSTICKS = ("copy", "read")
 LEGEND = """\
-Times are those of each contender's fastest call; the notes name its formulation.
+Times are medians, of each contender's fastest formulation; the notes name it.
 MB is what the operator must read plus write, and copy moves as much, as an operator under jit.
+read only reads that many bytes.
 bare is that copy outside MindSpore, in aligned memory and in huge pages where the system grants them.
 launch is a jit call on one element, which every time but bare includes; net is ours less launch.
 """
@@ -19,7 +21,7 @@ class Table:
         self.contenders = contenders
         # Ours goes over the copy and under the rivals, which is how each target is stated.
         others = [name for name in contenders if name not in (OURS, LAUNCH, BARE)] if OURS in contenders else []
-        self.ratios = [(OURS, name) if name == YARDSTICK else (name, OURS) for name in others]
+        self.ratios = [(OURS, name) if name in YARDSTICKS else (name, OURS) for name in others]
         if {OURS, LAUNCH, BARE} <= set(contenders):
             self.ratios.append(("net", BARE))
         self.figures = ["MB", *(f"{name} ms" for name in contenders), *("/".join(pair) for pair in self.ratios)]

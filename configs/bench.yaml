@@ -1,6 +1,6 @@
 # Settings of `python -m benchmarks`.
 dtypes: [float32, float16, bfloat16]
-rounds: 10          # timed calls of each contender, taken in turns; the table shows the fastest
+rounds: 21          # timed calls of each contender, taken in turns; the table shows the median
 slow_seconds: 0.3   # a formulation that has used this much stops early, but not before its second call
 alone_above_mb: 1000  # a case that moves more is timed without rivals or copies, which would need too much memory
 

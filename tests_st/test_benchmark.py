@@ -126,6 +126,12 @@ def test_the_yardstick_copies_every_byte_and_no_more(method, size):
     assert np.array_equal(compiled(Tensor(source), Tensor([3], ms.int64)).asnumpy(), source)
 
 
+@pytest.mark.parametrize("size", [1, 1000, 3_000_017])
+def test_the_reading_yardstick_reads_every_byte(size):
+    source = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+    assert ms.jit(memory_copy.reader())(Tensor(source), Tensor([3], ms.int64)).item() == np.bitwise_xor.reduce(source)
+
+
 def test_the_shipped_config_covers_every_family():
     families = {path.stem for path in Path(rope.__file__).parent.glob("[a-z]*.py")}
     config = load_config(DEFAULT_CONFIG)

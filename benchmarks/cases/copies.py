@@ -17,13 +17,13 @@ def builtin_move(x: Tensor) -> Tensor:
     return ops.deepcopy(x)
 
 
-def fused_assign(ref: Tensor, value: Tensor) -> Tensor:
-    return ms_ops.assign(ref, value)
+# Neither returns `ref`: a graph copies a Parameter that it has written and then returns.
+def fused_assign(ref: Tensor, value: Tensor) -> None:
+    ms_ops.assign(ref, value)
 
 
-def builtin_assign(ref: Tensor, value: Tensor) -> Tensor:
+def builtin_assign(ref: Tensor, value: Tensor) -> None:
     ops.assign(ref, value)
-    return ref
 
 
 def cases(elements: int) -> Iterator[Case]:

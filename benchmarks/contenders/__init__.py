@@ -12,6 +12,7 @@ CONTENDERS: dict[str, Contender] = {
     "torch": partial(pytorch.entries, compiled=False),
     "torch.compile": partial(pytorch.entries, compiled=True),
     "copy": memory_copy.compiled_copies,
+    "read": memory_copy.compiled_read,
     "launch": compiled.launch,
     "bare": memory_copy.bare_copies,
 }

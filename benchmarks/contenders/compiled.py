@@ -3,11 +3,14 @@
 import dataclasses
 import logging
 import re
+import weakref
 from collections.abc import Mapping, Sequence
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
+
+import ms_ops
 
 from ..case import Case, Function, sample
 from .entry import Entry, Unavailable, timed
@@ -16,7 +19,7 @@ _MISSING_KERNEL = re.compile(r"(?:Select CPU operator|Unsupported op )\[(\w+)\]"
 
 
 class _Compiled(nn.Cell):
-    """Unlike a bare `ms.jit`, a Cell compiles one function many times without a warning, and frees its graph."""
+    """Unlike a bare `ms.jit`, a Cell compiles one function many times without a warning."""
 
     def __init__(self, function: Function) -> None:
         super().__init__()
@@ -61,12 +64,21 @@ def _through_float32(function: Function) -> Function:
     return widened
 
 
+def in_pool(array: np.ndarray) -> Tensor:
+    """In MindSpore's own memory, like the tensors of a model. NumPy's may be in huge pages."""
+    return ms_ops.tensor_move(Tensor.from_numpy(array))
+
+
+def _free(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        tensor.untyped_storage().resize_(0)
+
+
 def _tensors(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Tensor]:
-    # Either way MindSpore ends up owning the memory, as in a model. NumPy's own may be in huge pages.
     tensors = [
         Tensor.from_numpy(array).astype(getattr(ms, dtype))
         if array.dtype.kind == "f" and dtype != "float32"
-        else Tensor(array)
+        else in_pool(array)
         for array in inputs
     ]
     return [ms.Parameter(tensors[0], name="ref"), *tensors[1:]] if case.overwrites_first else tensors
@@ -88,11 +100,12 @@ def _compile_supported(formulations: Mapping[str, Function], tensors: Sequence[T
 
 
 def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> Entry:
+    """A function that returns nothing has its result in the first tensor. The tensors are freed with the entry."""
     compiled = _Compiled(function)
 
     def run() -> tuple[Tensor, ...]:
         outputs = compiled(*tensors)
-        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        outputs = outputs if isinstance(outputs, tuple) else (tensors[0] if outputs is None else outputs,)
         # A call with several outputs returns early. Asking for a shape sleeps until it ends; synchronize() would spin.
         _ = outputs[0].shape
         ms.runtime.synchronize()
@@ -103,4 +116,6 @@ def compile_entry(name: str, function: Function, tensors: Sequence[Tensor]) -> E
     ms.runtime.synchronize()
     logging.disable(logging.NOTSET)
 
-    return Entry(name, timed(run), [sample(output.asnumpy()) for output in run()])
+    result = [sample(output.asnumpy()) for output in run()]
+    weakref.finalize(run, _free, tensors).atexit = False  # MindSpore keeps a graph's inputs for good.
+    return Entry(name, timed(run), result)

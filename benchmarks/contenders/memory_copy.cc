@@ -14,26 +14,46 @@
 
 namespace {
 
-constexpr size_t kLine = 64;
+constexpr size_t kLine = 64, kPage = 4096;
 constexpr size_t kLeastBytesPerThread = size_t{1} << 19;
 
-// Threads take pieces in turn, so that one that starts late does not hold up the rest. Each starts a line of the target.
-template <typename Copy>
-void InPieces(char *target, const char *source, size_t bytes, size_t threads, size_t pieces_per_thread, Copy copy) {
-  const size_t head = std::min(-reinterpret_cast<uintptr_t>(target) % kLine, bytes);
-  std::memcpy(target, source, head);
+// Calls body(start, count) over [head, bytes). Threads take pieces in turn, so that a late one holds up no other.
+template <typename Body>
+void InPieces(size_t head, size_t bytes, size_t threads, size_t pieces_per_thread, Body body) {
   threads = std::clamp(bytes / kLeastBytesPerThread, size_t{1}, threads);
   const size_t piece = (bytes / (threads * pieces_per_thread) / kLine + 1) * kLine;
   std::atomic<size_t> next{head};
   const auto work = [&] {
-    for (size_t start; (start = next.fetch_add(piece)) < bytes;) {
-      copy(target + start, source + start, std::min(piece, bytes - start));
-    }
+    for (size_t start; (start = next.fetch_add(piece)) < bytes;) body(start, std::min(piece, bytes - start));
   };
   std::vector<std::thread> workers;
   for (size_t i = 1; i < threads; ++i) workers.emplace_back(work);
   work();
   for (auto &worker : workers) worker.join();
+}
+
+// Each piece starts a line of the target.
+template <typename Copy>
+void CopyInPieces(char *target, const char *source, size_t bytes, size_t threads, size_t pieces_per_thread, Copy copy) {
+  const size_t head = std::min(-reinterpret_cast<uintptr_t>(target) % kLine, bytes);
+  std::memcpy(target, source, head);
+  InPieces(head, bytes, threads, pieces_per_thread,
+           [&](size_t start, size_t count) { copy(target + start, source + start, count); });
+}
+
+char XorOf(const char *source, size_t bytes) {
+  using Line = char __attribute__((vector_size(kLine), aligned(1), may_alias));
+  Line lines{};
+  size_t at = 0;
+  for (; at + kLine <= bytes; at += kLine) {
+    if (at % kPage == 0) __builtin_prefetch(source + at + 4 * kPage);
+    __builtin_prefetch(source + at + kPage);
+    lines ^= *reinterpret_cast<const Line *>(source + at);
+  }
+  char result = 0;
+  for (size_t lane = 0; lane < kLine; ++lane) result ^= lines[lane];
+  for (; at < bytes; ++at) result ^= source[at];
+  return result;
 }
 
 #if defined(__x86_64__)
@@ -57,7 +77,6 @@ void Stream(char *target, const char *source, size_t bytes) {
 
 // In small pages the hardware stops fetching at the end of each one, and has yet to translate the next.
 void StreamPrefetching(char *target, const char *source, size_t bytes) {
-  constexpr size_t kPage = 4096;
   size_t at = 0;
   for (; at + kLine <= bytes; at += kLine) {
     if (at % kPage == 0) {
@@ -81,7 +100,7 @@ void RepMovsb(char *target, const char *source, size_t bytes) {
 #define COPY_OPERATOR(name, pieces_per_thread, copy)                                                     \
   extern "C" int name(int, char **buffers, int *, int64_t **shapes, const char **, void *, void *) {     \
     const int64_t threads = *reinterpret_cast<const int64_t *>(buffers[1]);                              \
-    InPieces(buffers[2], buffers[0], shapes[0][0], threads, pieces_per_thread, copy);                    \
+    CopyInPieces(buffers[2], buffers[0], shapes[0][0], threads, pieces_per_thread, copy);                \
     return 0;                                                                                            \
   }
 
@@ -91,3 +110,11 @@ COPY_OPERATOR(copy_stream, 16, Stream)
 COPY_OPERATOR(copy_prefetch, 16, StreamPrefetching)
 COPY_OPERATOR(copy_movsb, 16, RepMovsb)
 #endif
+
+extern "C" int read_all(int, char **buffers, int *, int64_t **shapes, const char **, void *, void *) {
+  std::atomic<char> result{0};
+  InPieces(0, shapes[0][0], *reinterpret_cast<const int64_t *>(buffers[1]), 16,
+           [&](size_t start, size_t count) { result ^= XorOf(buffers[0] + start, count); });
+  *buffers[2] = result;
+  return 0;
+}

@@ -20,7 +20,7 @@ from mindspore import Tensor, ops
 from ms_ops.backends.native import cpu_library
 
 from ..case import Case, Function
-from .compiled import compile_entry
+from .compiled import compile_entry, in_pool
 from .entry import Entry, timed
 
 IS_X86 = platform.machine() == "x86_64"
@@ -32,10 +32,19 @@ RESERVED_BYTES = 1 << 30
 def compiled_copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
     """The copy as an operator under jit: it has the launch, the memory pool and the pages that every operator has."""
     source = np.ones(case.bytes_moved(dtype) // 2, np.uint8)
-    threads = Tensor([cpu_library().MsOpsThreadCount()], ms.int64)
     # Each method has a source of its own. Otherwise it would find in the cache what the last one had just read.
-    entries = [compile_entry(method, operator(method), [Tensor(source), threads]) for method in METHODS]
+    entries = [compile_entry(method, operator(method), [in_pool(source), _threads()]) for method in METHODS]
     return [dataclasses.replace(entry, result=None) for entry in entries]
+
+
+def compiled_read(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
+    """Reads as many bytes as the copy reads plus writes: the limit for an operator that writes little."""
+    source = in_pool(np.ones(case.bytes_moved(dtype), np.uint8))
+    return [dataclasses.replace(compile_entry("prefetch", reader(), [source, _threads()]), result=None)]
+
+
+def _threads() -> Tensor:
+    return in_pool(np.array([cpu_library().MsOpsThreadCount()], np.int64))
 
 
 def bare_copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[Entry]:
@@ -55,8 +64,15 @@ def bare_copies(case: Case, inputs: Sequence[np.ndarray], dtype: str) -> list[En
 
 def operator(method: str) -> Function:
     """Takes a vector of bytes and the thread count, and returns the copy."""
-    primitive = ops.Custom(f"{_library_path()}:copy_{method}", lambda source, _: source, ms.uint8, "aot")
+    return _called(ops.Custom(f"{_library_path()}:copy_{method}", lambda source, _: source, ms.uint8, "aot"))
 
+
+def reader() -> Function:
+    """Takes a vector of bytes and the thread count, and returns the XOR of the bytes."""
+    return _called(ops.Custom(f"{_library_path()}:read_all", lambda source, _: (1,), ms.uint8, "aot"))
+
+
+def _called(primitive: ops.Custom) -> Function:
     def run(source: Tensor, threads: Tensor) -> Tensor:
         return primitive(source, threads)
 
