@@ -65,7 +65,7 @@ OPERATORS = [
             over((0, 2), 3, 5, 33),
         ],
         empty_samples=[over(1, 0, 3), over(1, 3, 0), over((0, 2), 2, 0, 3)],
-        large_samples=[over(-1, 701, 999), over(0, 701, 999), over((0, 2), 31, 101, 203), over(0, 700_001)],
+        large_samples=[over(-1, 701, 999), over(0, 431, 2501), over((0, 2), 31, 101, 203), over(0, 700_001)],
         streamed_samples=[over(-1, 2101, 4096)],
         series=[
             [over(-1, *shape, epsilon=2.5) for shape in ((2, 3), (5, 2), (0, 4), (1, 19))],

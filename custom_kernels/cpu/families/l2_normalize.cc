@@ -21,7 +21,7 @@ void Forward(const Call &call) {
   const T *x = static_cast<const T *>(call.inputs[0].data);
   T *y = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call));
+  const Reduction plan(call.inputs[0], SummedAxes(call), sizeof(T));
   const InPieces stream = ShouldStreamRuns(y, plan.length, 2 * sizeof(T) * call.inputs[0].size());
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);
@@ -44,7 +44,7 @@ void Backward(const Call &call) {
   const T *dy = static_cast<const T *>(call.inputs[0].data), *x = static_cast<const T *>(call.inputs[1].data);
   T *dx = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call));
+  const Reduction plan(call.inputs[0], SummedAxes(call), 2 * sizeof(T));
   const InPieces stream = ShouldStreamRuns(dx, plan.length, 3 * sizeof(T) * call.inputs[0].size());
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);

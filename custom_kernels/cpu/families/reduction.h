@@ -13,7 +13,7 @@ using namespace simd;
 
 constexpr int kMaxRank = 8;
 constexpr int64_t kCachedElements = 1 << 20;
-constexpr int64_t kMaxColumns = 4096;
+constexpr int64_t kMaxColumns = 4096, kNarrowColumns = 1024, kWideTileBytes = 2 << 20;
 constexpr int64_t kLead = 2048;  // Elements between a load and its prefetch, at least.
 
 // Some of a tensor's axes, innermost first, numbered as one.
@@ -44,12 +44,12 @@ struct Tile {
   int64_t to_next;  // How far a second pass prefetches: into the next tile, if both fit the cache.
 };
 
-// How a non-empty tensor is cut up. It depends on the shape alone, and so does the order of every sum.
+// How a non-empty tensor is cut up. It depends on the shape and dtype alone, and so does the order of every sum.
 // If the innermost axis is summed ("along"), a tile has one sum, or a batch of short rows with a piece and a sum each.
 // Otherwise each piece has one element of each sum.
 struct Reduction {
-  // Bit i of `summed_axes` stands for axis i.
-  Reduction(const Tensor &tensor, unsigned summed_axes) {
+  // Bit i of `summed_axes` stands for axis i. A second pass reads `reread_bytes` per element.
+  Reduction(const Tensor &tensor, unsigned summed_axes, int64_t reread_bytes = 0) {
     if (tensor.rank > kMaxRank) throw std::invalid_argument("the CPU kernel needs a rank of at most 8");
     int64_t stride = 1;
     for (int axis = tensor.rank - 1; axis >= 0;) {
@@ -68,6 +68,11 @@ struct Reduction {
     }
     // A lane adds up 64 terms in fp32 at most; the rest of a sum is in fp64.
     width = along ? 128 * kLanes : kMaxColumns;
+    // Long rows stream best, but a tile that is read twice should stay near the core.
+    if (!along && runs.count() * std::min(width, length) * reread_bytes > kWideTileBytes &&
+        runs.count() * kNarrowColumns <= kCachedElements) {
+      width = kNarrowColumns;
+    }
     cuts = DivideRoundingUp(length, width);
     width = std::min(width, length);
     pieces = runs.count() * (along ? cuts : 1);
