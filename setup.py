@@ -32,7 +32,7 @@ LINK_FLAGS = ["-shared", "-pthread", "-Wl,-z,nodelete", "-ldl"]
 # the first copy of an inline function (std::vector's, say), so no caller gets a copy wider than its own code.
 INSTRUCTION_SETS = {
     "portable": [],
-    "avx2": ["-DMS_OPS_AVX2", "-mavx2", "-mf16c"],
+    "avx2": ["-DMS_OPS_AVX2", "-mavx2", "-mfma", "-mf16c"],
     "avx512": ["-DMS_OPS_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
 }
 

@@ -12,7 +12,7 @@ BASELINE := $(RUNTIME) $(CPU)/runtime/registry.cc $(filter-out %/mindspore_entry
 FAMILIES := $(shell ls -S $(CPU)/families/*.cc) # The slowest to compile come first.
 
 # As in setup.py.
-ISA_FLAGS_avx2 := -DMS_OPS_AVX2 -mavx2 -mf16c
+ISA_FLAGS_avx2 := -DMS_OPS_AVX2 -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := -DMS_OPS_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 CPU_FLAGS := $(shell grep -m1 ^flags /proc/cpuinfo)
 ISAS := portable $(filter avx2,$(CPU_FLAGS)) $(if $(filter avx512vl,$(CPU_FLAGS)),avx512)

@@ -85,17 +85,16 @@ void CombineRows(const Call &call, const Routing &routing) {
   });
 }
 
-inline Floats Fold(Floats values) { return values; }
-inline Floats Fold(Pair values) { return values.first + values.second; }
-
 // Writes weight * grad and returns the dot product of grad and row, while the next two are fetched. The two jobs keep
 // separate offsets: the stores follow the cache lines, but the order of the sum must not depend on an address.
 template <class T>
 [[gnu::flatten]] float ScaleAndDot(T *scaled, const T *grad, const T *row, const T *next_grad, const T *next_row,
                                    float weight, int64_t count, bool stream) {
-  Floats dot{};
+  Pair dot{};
   int64_t dot_at = 0;
-  const auto add_to_dot = [&](int64_t at, auto lanes) { dot += Fold(Load(grad + at, lanes) * Load(row + at, lanes)); };
+  const auto add_to_dot = [&](int64_t at, auto lanes) {
+    AddProducts(dot, Load(grad + at, lanes), Load(row + at, lanes));
+  };
   ForEachOutputVector(scaled, count, stream, [&](int64_t at, auto lanes, bool streamed) {
     Prefetch(next_grad + at, 2 * kLanes);
     Prefetch(next_row + at, 2 * kLanes);

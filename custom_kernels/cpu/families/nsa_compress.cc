@@ -57,7 +57,7 @@ template <class Sum, class T, class Lanes>
 inline Sum AddWeighted(Sum sum, const T *rows, int64_t row_step, const float *weights, int64_t weight_step,
                        int64_t count, Lanes lanes) {
   for (int64_t index = 0; index < count; ++index) {
-    sum = sum + Load(rows + index * row_step, lanes) * weights[index * weight_step];
+    sum = MulAdd(Load(rows + index * row_step, lanes), weights[index * weight_step], sum);
   }
   return sum;
 }
@@ -98,8 +98,8 @@ template <class T>
           for (int64_t index = 0; index < kHalfRowsAtOnce; ++index) {
             Prefetch(ahead + index * row_size, 2 * kLanes);
             const Pair values = Load(rows + index * row_size + at, TwoVectors{});
-            ending = ending + values * late[index];
-            starting = starting + values * early[index];
+            ending = MulAdd(values, late[index], ending);
+            starting = MulAdd(values, early[index], starting);
           }
           kept->starting = starting;
           if (!ends) {
@@ -178,8 +178,8 @@ template <class T>
 inline float Dot(const T *left, const T *right, int64_t count) {
   Pair sum{};
   ForEachTwoVectors(0, count,
-                    [&](int64_t at, auto lanes) { Accumulate(sum, Load(left + at, lanes) * Load(right + at, lanes)); });
-  return SumOfLanes(sum.first + sum.second);
+                    [&](int64_t at, auto lanes) { AddProducts(sum, Load(left + at, lanes), Load(right + at, lanes)); });
+  return SumOfLanes(sum);
 }
 
 // One head of a row that lies in two windows, as most do when windows overlap by half. Returns the two dot products.
@@ -190,11 +190,11 @@ inline std::array<float, 2> BackwardInTwo(T *d_input, const T *input, const T *e
   ForEachTwoVectors(0, count, [&](int64_t at, auto lanes) {
     PrefetchForLater(input + at + kPageBytes / sizeof(T), lanes);
     const auto values = Load(input + at, lanes), first = Load(earlier + at, lanes), second = Load(later + at, lanes);
-    Accumulate(dots[0], first * values);
-    Accumulate(dots[1], second * values);
-    Store(d_input + at, first * weights[0] + second * weights[1], lanes, stream);
+    AddProducts(dots[0], first, values);
+    AddProducts(dots[1], second, values);
+    Store(d_input + at, MulAdd(second, weights[1], first * weights[0]), lanes, stream);
   });
-  return {SumOfLanes(dots[0].first + dots[0].second), SumOfLanes(dots[1].first + dots[1].second)};
+  return {SumOfLanes(dots[0]), SumOfLanes(dots[1])};
 }
 
 // One pass over the rows. They are cut into parts by the shape alone, and each part has its own sums for d_weight.

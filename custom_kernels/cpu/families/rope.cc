@@ -103,6 +103,7 @@ class Pass {
     // With 16-bit elements, the loops over a row cost as much as its memory, unless their lengths are constants.
     if constexpr (sizeof(T) == 2 && kIsa != Isa::kPortable) {
       if (row == RowShape{128, 128, 64}) return pass.VisitRowsOf({128, 128, 64}, group, repeat, begin, end, sums);
+      if (row == RowShape{128, 128, 32}) return pass.VisitRowsOf({128, 128, 32}, group, repeat, begin, end, sums);
       if (row == RowShape{64, 64, 32}) return pass.VisitRowsOf({64, 64, 32}, group, repeat, begin, end, sums);
     }
     pass.VisitRowsOf(row, group, repeat, begin, end, sums);

@@ -72,15 +72,15 @@ struct Rotation {
     CopyUnrotated(shape, dx, dy, stream);
   }
 
-  // `sums` holds a row of dcos and then a row of dsin, in an order that only WriteTableGradients need know.
+  // `sums` holds a row of dcos and then a row of dsin, in an order and with signs that only WriteTableGradients knows.
   static void AddTableGradients(RowShape shape, float *sums, const T *dy, const T *x) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const auto [p, q] = YOrder::Read(dy + segment, place...);
       const auto [a, b] = XOrder::Read(x + segment, place...);
       float *dcos = sums + segment, *dsin = dcos + shape.table_width;
       const auto c = Halves::Read(dcos, place...), s = Halves::Read(dsin, place...);
-      Halves::Write(dcos, place..., c.first + p * a, c.second + q * b);
-      Halves::Write(dsin, place..., s.first - p * b, s.second + q * a);
+      Halves::Write(dcos, place..., MulAdd(p, a, c.first), MulAdd(q, b, c.second));
+      Halves::Write(dsin, place..., MulAdd(p, b, s.first), MulAdd(q, a, s.second));
     });
   }
 
@@ -89,7 +89,7 @@ struct Rotation {
       const float *row = sums + segment;
       const auto c = Halves::Read(row, place...), s = Halves::Read(row + shape.table_width, place...);
       YOrder::Write(dcos + segment, place..., c.first, c.second);
-      YOrder::Write(dsin + segment, place..., s.first, s.second);
+      YOrder::Write(dsin + segment, place..., decltype(s.first){} - s.first, s.second);
     });
   }
 

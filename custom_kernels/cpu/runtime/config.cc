@@ -34,7 +34,7 @@ std::optional<int> ParsePositive(std::string_view text) {
 Isa WidestIsa() {
 #ifdef __x86_64__
   // Every CPU with AVX2 has F16C too, which not every compiler can ask about.
-  if (!__builtin_cpu_supports("avx2")) return Isa::kPortable;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kPortable;
   const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   return avx512 ? Isa::kAvx512 : Isa::kAvx2;

@@ -1,4 +1,4 @@
-// The primitives behind vector.h, for AVX2 with F16C.
+// The primitives behind vector.h, for AVX2 with FMA and F16C.
 #pragma once
 #include "cpu/simd/unmasked.h"
 #include "cpu/simd/x86_intrinsics.h"
@@ -13,6 +13,8 @@ inline Halfwords UpperHalves(Words words) {
 }
 inline Floats FromFloat16(Halfwords raw) { return _mm256_cvtph_ps(__m128i(raw)); }
 inline Halfwords ToFloat16(Floats values) { return Halfwords(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+
+inline Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 inline Pair Unzip(Floats low, Floats high) {
   const __m256 left = _mm256_permute2f128_ps(low, high, 0x20), right = _mm256_permute2f128_ps(low, high, 0x31);

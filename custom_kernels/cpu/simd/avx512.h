@@ -10,6 +10,8 @@ inline Halfwords UpperHalves(Words words) { return Halfwords(_mm512_cvtepi32_epi
 inline Floats FromFloat16(Halfwords raw) { return _mm512_cvtph_ps(__m256i(raw)); }
 inline Halfwords ToFloat16(Floats values) { return Halfwords(_mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
 
+inline Floats MulAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
 inline Pair Unzip(Floats low, Floats high) {
   const Words even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
   return {_mm512_permutex2var_ps(low, __m512i(even), high), _mm512_permutex2var_ps(low, __m512i(even + 1), high)};

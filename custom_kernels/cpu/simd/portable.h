@@ -15,9 +15,13 @@ inline Words Widen(Halfwords raw) { return Words(vmovl_u16(uint16x4_t(raw))); }
 inline Halfwords UpperHalves(Words words) { return Halfwords(vshrn_n_u32(uint32x4_t(words), 16)); }
 inline Floats FromFloat16(Halfwords raw) { return Floats(vcvt_f32_f16(float16x4_t(raw))); }
 inline Halfwords ToFloat16(Floats values) { return Halfwords(vcvt_f16_f32(float32x4_t(values))); }
+inline Floats MulAdd(Floats a, Floats b, Floats c) {
+  return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+}
 
 #else
 
+inline Floats MulAdd(Floats a, Floats b, Floats c) { return a * b + c; }
 inline Words Widen(Halfwords raw) { return __builtin_convertvector(raw, Words); }
 inline Halfwords UpperHalves(Words words) { return __builtin_convertvector(words >> 16, Halfwords); }
 

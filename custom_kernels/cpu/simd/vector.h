@@ -18,6 +18,17 @@
 namespace ms_ops::simd {
 namespace {
 
+// a * b + c, rounded once where the instruction set can. Sums use it, as they are bound by their instruction count.
+inline Floats MulAdd(Floats a, float b, Floats c) { return MulAdd(a, b - Floats{}, c); }
+inline Pair MulAdd(Pair a, float b, Pair c) { return {MulAdd(a.first, b, c.first), MulAdd(a.second, b, c.second)}; }
+inline Pair MulAdd(Pair a, Pair b, Pair c) {
+  return {MulAdd(a.first, b.first, c.first), MulAdd(a.second, b.second, c.second)};
+}
+
+// For a sum over all lanes, where it does not matter which lane takes a term.
+inline void AddProducts(Pair &sum, Pair a, Pair b) { sum = MulAdd(a, b, sum); }
+inline void AddProducts(Pair &sum, Floats a, Floats b) { sum.first = MulAdd(a, b, sum.first); }
+
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
 struct BFloat16Pair {
@@ -181,6 +192,8 @@ inline float SumOfLanes(Floats values) {
   }
   return (fours[0][0] + fours[0][2]) + (fours[0][1] + fours[0][3]);
 }
+
+inline float SumOfLanes(Pair values) { return SumOfLanes(values.first + values.second); }
 
 // Single elements of a small tensor, whose dtype is not worth a template parameter.
 inline float ReadElement(const Tensor &tensor, int64_t index) {
