@@ -5,6 +5,8 @@ import ctypes
 import re
 import sys
 from collections.abc import Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
 from pathlib import Path
 
 import mindspore as ms
@@ -15,9 +17,10 @@ from ms_ops.backends.native import cpu_library
 from . import report
 from .config import load_config
 from .contenders import CONTENDERS, pytorch
-from .measure import Disagreement, measure
+from .measure import Disagreement
 from .results import Result, Run
 from .table import Table
+from .worker import Worker
 
 DEFAULT_CONFIG = Path(__file__).resolve().parents[1] / "configs" / "bench.yaml"
 
@@ -64,26 +67,27 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         config = load_config(arguments.config)
         scales = dict.fromkeys(scale.strip() for scale in arguments.sizes.split(","))
-        cases = [(scale, case) for scale in scales for case in config.cases(scale)]
+        cases = [(scale, index, case) for scale in scales for index, case in enumerate(config.cases(scale))]
     except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
         sys.exit(f"error: {arguments.config}: {' '.join(str(error).split())}")
-    selected = []
-    for scale, case in cases:
-        if dtypes := [name for name in config.dtypes if arguments.only.search(f"{case.label} {name}")]:
-            selected.append((scale, case, dtypes))
+    selected = [
+        (scale, index, case, dtype)
+        for scale, index, case in cases
+        for dtype in config.dtypes
+        if arguments.only.search(f"{case.label} {dtype}")
+    ]
     if not selected:
         sys.exit(f"error: no row matches {arguments.only.pattern!r}")
 
-    ms.set_device("CPU")
-    contenders = {name: CONTENDERS[name] for name in arguments.contenders}
-    table = Table([case for _, case, _ in selected], arguments.contenders)
+    table = Table([case for _, _, case, _ in selected], arguments.contenders)
     run = Run(describe_machine(), [])
     print(f"{run.machine}\n{table.header()}")
-    for scale, case, dtypes in selected:
-        inputs = case.inputs()
-        for dtype in dtypes:
+    with closing(Worker(config, arguments.contenders)) as worker:
+        for scale, index, case, dtype in selected:
             try:
-                row = measure(case, inputs, dtype, contenders, config)
+                row = worker.measure(scale, index, dtype)
+            except BrokenProcessPool:
+                sys.exit(f"error: the process that measured {case.label} {dtype} died, perhaps for lack of memory")
             except Disagreement as error:
                 sys.exit(f"error: {error}")
             print(table.line(case, dtype, row), flush=True)
@@ -92,7 +96,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             run.results.append(Result(*labels, case.bytes_moved(dtype), seconds))
             if arguments.save:  # After every row, so that an interrupted run keeps what it has measured.
                 run.save(arguments.save)
-        del inputs  # Before the next case makes its own.
     print()
     report.publish([run], arguments)
 

@@ -59,17 +59,23 @@ def test_every_operator_gets_a_checked_row(tmp_path, capsys):
     assert all(float(row["builtins/ours"]) > 0 and "not compared" not in row["notes"] for row in rows)
 
 
-def test_a_contender_that_cannot_run_says_why(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(pytorch, "version", lambda: None)
+def test_a_contender_that_cannot_run_says_why(tmp_path, capsys):
     sizes = {"usual": SIZES, "large": {"copies": [{"elements": 300_000}]}}
     only = "^rope_grad dx BSND half .* bfloat16|^assign 300000 float32"
-    run(tmp_path, "--only", only, "--sizes", "usual,large", "--save", str(tmp_path / "run.json"), sizes=sizes)
+    options = ["--sizes", "usual,large", "--contenders", ",".join(WITHOUT_TORCH), "--save", str(tmp_path / "run.json")]
+    run(tmp_path, "--only", only, *options, sizes=sizes)
     usual, large = printed_rows(capsys)
     assert float(usual["ours/copy"]) > 0 and usual["net/bare"] != "-" and "not compared" not in usual["notes"]
     assert usual["builtins ms"] == "n/a" and "no bfloat16 in" in usual["notes"]
-    assert usual["torch ms"] == usual["torch.compile ms"] == "n/a" and "PyTorch is not installed" in usual["notes"]
     assert large["copy ms"] == "n/a" and "left out above 1 MB" in large["notes"]
     assert [result.scale for result in Run.load(tmp_path / "run.json").results] == ["usual", "large"]
+
+
+def test_a_missing_pytorch_is_named(monkeypatch):
+    monkeypatch.setattr(pytorch, "version", lambda: None)
+    case = next(rope.cases(**SIZES["rope"][0]))
+    row = measure(case, case.inputs(), "float32", {"torch": CONTENDERS["torch"]}, Config(**TINY))
+    assert not row.timings and "PyTorch is not installed" in row.unavailable["torch"]
 
 
 @pytest.mark.skipif(pytorch.version() is None, reason=pytorch.MISSING)

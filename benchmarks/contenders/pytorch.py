@@ -38,6 +38,11 @@ def entries(case: Case, inputs: Sequence[np.ndarray], dtype: str, *, compiled: b
     return [Entry(name, functools.partial(_seconds, compiled, name), result) for name, result in results.items()]
 
 
+def stop() -> None:
+    if _process.cache_info().currsize:
+        _process().shutdown()
+
+
 def _seconds(compiled: bool, name: str) -> float:
     seconds = _process().submit(worker.seconds, compiled, name).result()
     time.sleep(SETTLE_SECONDS)
