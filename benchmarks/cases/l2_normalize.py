@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from mindspore import Tensor, float16, float32, ops
+from mindspore import Tensor, float32, ops
 
 import ms_ops
 from ms_ops.ops.l2_normalize import l2_normalize_grad
@@ -31,8 +31,8 @@ def _over_axis(shape: tuple[int, ...], axis: int) -> Iterator[Case]:
         return x * ops.rsqrt(ops.maximum((x * x).sum(axis, keepdims=True), EPSILON))
 
     def builtin(x: Tensor) -> Tensor:
-        # It sums in its input's dtype, which in float16 is 3% off over 4096 terms.
-        return ops.L2Normalize(axis, EPSILON)(x.astype(float32) if x.dtype == float16 else x).astype(x.dtype)
+        # It refuses bfloat16, and in float16 is 3% off over 4096 terms.
+        return ops.L2Normalize(axis, EPSILON)(x.astype(float32)).astype(x.dtype)
 
     def gradient(dy: Tensor, x: Tensor) -> Tensor:
         squares = (x * x).sum(axis, keepdims=True)
