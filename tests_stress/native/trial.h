@@ -62,7 +62,7 @@ class Trial final : public ms_ops::Call {
     return shape;
   }
 
-  // Large arrays mostly get the alignment that streaming needs.
+  // Large arrays mostly get the alignment that MindSpore gives.
   Array &Allocate(DType dtype, const Shape &shape) {
     const int64_t unit = OneIn(scale_ == Scale::kLarge ? 4 : 1) ? BytesOf(dtype) : 16;
     const int64_t before = Below(64 / unit) * unit;

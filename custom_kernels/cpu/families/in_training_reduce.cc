@@ -34,7 +34,7 @@ void Backward(const Call &call) {
   const float *d_square_sum = static_cast<const float *>(call.inputs[2].data);
   T *dx = static_cast<T *>(call.outputs[0].data);
   const Reduction plan = OverSpatialAxes(call);
-  const InPieces stream = ShouldStreamRuns(dx, plan.length, 2 * sizeof(T) * call.inputs[0].size());
+  const bool stream = ShouldStream(2 * sizeof(T) * call.inputs[0].size(), plan.width * sizeof(T));
   plan.ForEachPart(2 * sizeof(T), [&](const Tile &tile, int64_t) {
     Columns<float, 2> coefficients;
     for (int64_t column = 0; column < tile.columns; ++column) {

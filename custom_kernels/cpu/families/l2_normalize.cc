@@ -22,7 +22,7 @@ void Forward(const Call &call) {
   T *y = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
   const Reduction plan(call.inputs[0], SummedAxes(call), sizeof(T));
-  const InPieces stream = ShouldStreamRuns(y, plan.length, 2 * sizeof(T) * call.inputs[0].size());
+  const bool stream = ShouldStream(2 * sizeof(T) * call.inputs[0].size(), plan.width * sizeof(T));
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);
     const auto values = Load(x + at, lanes);
@@ -45,7 +45,7 @@ void Backward(const Call &call) {
   T *dx = static_cast<T *>(call.outputs[0].data);
   const float epsilon = call.Float("epsilon");
   const Reduction plan(call.inputs[0], SummedAxes(call), 2 * sizeof(T));
-  const InPieces stream = ShouldStreamRuns(dx, plan.length, 3 * sizeof(T) * call.inputs[0].size());
+  const bool stream = ShouldStream(3 * sizeof(T) * call.inputs[0].size(), plan.width * sizeof(T));
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);
     PrefetchForLater(dy + ahead, lanes);

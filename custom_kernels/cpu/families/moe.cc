@@ -95,13 +95,17 @@ template <class T>
   const auto add_to_dot = [&](int64_t at, auto lanes) {
     AddProducts(dot, Load(grad + at, lanes), Load(row + at, lanes));
   };
+  // The sum keeps ahead. A load just behind a store, at the same place in another page, would wait for that store.
+  const auto step_dot = [&] {
+    if (dot_at + 2 * kLanes > count) return;
+    add_to_dot(dot_at, TwoVectors{});
+    dot_at += 2 * kLanes;
+  };
+  step_dot();
   ForEachOutputVector(scaled, count, stream, [&](int64_t at, auto lanes, bool streamed) {
     Prefetch(next_grad + at, 2 * kLanes);
     Prefetch(next_row + at, 2 * kLanes);
-    if constexpr (std::is_same_v<decltype(lanes), TwoVectors>) {
-      add_to_dot(dot_at, lanes);
-      dot_at += 2 * kLanes;
-    }
+    step_dot();
     Store(scaled + at, Load(grad + at, lanes) * weight, lanes, streamed);
   });
   ForEachTwoVectors(dot_at, count, add_to_dot);

@@ -3,6 +3,7 @@
 
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/registry.h"
+#include "cpu/simd/line_writer.h"
 #include "cpu/simd/prefetch_later.h"
 
 namespace ms_ops {
@@ -77,8 +78,7 @@ struct TwoSums {
 // Windows that overlap by half, as most do. Each row is read once: it adds to the second half of one window and to the
 // first half of the next. A sum takes its terms in the same order as in Forward.
 template <class T>
-[[gnu::flatten]] void ForwardByHalves(const Windows &windows, const T *input, T *output, int64_t first, int64_t last,
-                                      InPieces stream) {
+[[gnu::flatten]] void ForwardByHalves(const Windows &windows, const T *input, T *output, int64_t first, int64_t last) {
   const int64_t stride = windows.stride, heads = windows.heads, head_size = windows.head_size;
   const int64_t row_size = windows.row_size, lead = 1024 / sizeof(T);
   std::vector<TwoSums> sums(row_size / (2 * kLanes));
@@ -105,7 +105,7 @@ template <class T>
           if (!ends) {
             kept->ending = ending;
           } else if (finished) {
-            Store(finished + at, ending, TwoVectors{}, stream);
+            Store(finished + at, ending, TwoVectors{});
           }
         }
       }
@@ -134,10 +134,9 @@ void Forward(const Call &call) {
   const int64_t row_size = windows.row_size, head_bytes = head_size * sizeof(T);
   const int64_t band = std::clamp<int64_t>(kWindowBytes / (block * head_bytes), 1, heads);
   const int64_t fresh = std::min(block, windows.stride), slots_per_head = head_size / (2 * kLanes) + 2;
-  const InPieces stream = ShouldStreamRuns(output, head_size, windows.count() * (fresh + 1) * row_size * sizeof(T));
   if (block == 2 * windows.stride && windows.stride % kHalfRowsAtOnce == 0 && head_size % (2 * kLanes) == 0) {
     return ParallelFor(windows.count(), (fresh + 1) * row_size * sizeof(T), [&](int64_t first, int64_t last) {
-      ForwardByHalves(windows, input, output, first, last, stream);
+      ForwardByHalves(windows, input, output, first, last);
     });
   }
   const auto compress = [=, &windows](int64_t first, int64_t last) __attribute__((flatten)) {
@@ -161,7 +160,7 @@ void Forward(const Call &call) {
             auto &slot = SumIn(*kept++, lanes);
             auto sum = row ? slot : decltype(Load(rows, lanes)){};
             sum = AddWeighted(sum, rows + row * row_size + column + at, row_size, weights, 1, count, lanes);
-            if (row + count == block) return Store(output + window * row_size + column + at, sum, lanes, stream);
+            if (row + count == block) return Store(output + window * row_size + column + at, sum, lanes);
             slot = sum;
           });
         }
@@ -185,14 +184,14 @@ inline float Dot(const T *left, const T *right, int64_t count) {
 // One head of a row that lies in two windows, as most do when windows overlap by half. Returns the two dot products.
 template <class T>
 inline std::array<float, 2> BackwardInTwo(T *d_input, const T *input, const T *earlier, const T *later,
-                                          std::array<float, 2> weights, int64_t count, InPieces stream) {
+                                          std::array<float, 2> weights, int64_t count) {
   Pair dots[2] = {};
   ForEachTwoVectors(0, count, [&](int64_t at, auto lanes) {
     PrefetchForLater(input + at + kPageBytes / sizeof(T), lanes);
     const auto values = Load(input + at, lanes), first = Load(earlier + at, lanes), second = Load(later + at, lanes);
     AddProducts(dots[0], first, values);
     AddProducts(dots[1], second, values);
-    Store(d_input + at, MulAdd(second, weights[1], first * weights[0]), lanes, stream);
+    Store(d_input + at, MulAdd(second, weights[1], first * weights[0]), lanes);
   });
   return {SumOfLanes(dots[0]), SumOfLanes(dots[1])};
 }
@@ -209,11 +208,12 @@ void Backward(const Call &call) {
   constexpr int64_t kMostParts = 64, kElementsPerSum = 256, kBandElements = 8192;
   const int64_t parts = size ? std::clamp<int64_t>(size / weight_count / kElementsPerSum, 1, kMostParts) : 0;
   const int64_t band = DivideRoundingUp(kBandElements, std::max<int64_t>(head_size, 1));
-  const InPieces stream = ShouldStreamRuns(d_input, head_size, 2 * size * sizeof(T));
+  const bool stream = ShouldStream(2 * size * sizeof(T), std::min(band, heads) * head_size * sizeof(T));
   std::vector<double> partial(parts * weight_count);
 
   const auto differentiate = [=, &windows, &partial](int64_t part, int64_t first_head) __attribute__((flatten)) {
     double *sums = &partial[part * weight_count];
+    LineWriter writer(stream);
     for (int64_t row = windows.rows * part / parts; row < windows.rows * (part + 1) / parts; ++row) {
       const Windows::Cover cover = windows.CoverOf(row);
       const int64_t step = cover.count > 1 ? -windows.stride * heads : 0;
@@ -222,9 +222,10 @@ void Backward(const Call &call) {
         const T *grads = cover.count ? output_grad + cover.first * row_size + head * head_size : input + at;
         const float *weights = &windows.weights[place];
         PrefetchPagesAhead(d_input + at, head_size);
+        T *to = writer.For(d_input + at, head_size);
         if (cover.count == 2) {
-          const auto dots = BackwardInTwo(d_input + at, input + at, grads, grads + row_size,
-                                          {weights[0], weights[step]}, head_size, stream);
+          const auto dots =
+              BackwardInTwo(to, input + at, grads, grads + row_size, {weights[0], weights[step]}, head_size);
           sums[place] += dots[0];
           sums[place + step] += dots[1];
           continue;
@@ -236,7 +237,7 @@ void Backward(const Call &call) {
         ForEachTwoVectors(0, head_size, [&](int64_t column, auto lanes) {
           const decltype(Load(grads, lanes)) zero{};
           const auto sum = AddWeighted(zero, grads + column, row_size, weights, step, cover.count, lanes);
-          Store(d_input + at + column, sum, lanes, stream);
+          Store(to + column, sum, lanes);
         });
       }
     }

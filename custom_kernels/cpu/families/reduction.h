@@ -225,25 +225,34 @@ void Reduce(const Reduction &plan, int64_t element_bytes, const Terms &terms, co
 // Writes formula(offset, lanes, coefficient) over the tile, where coefficient(i) is that of each element's column.
 template <size_t kCount, class T, class Formula>
 [[gnu::flatten]] inline void Spread(const Reduction &plan, const Tile &tile, const Columns<float, kCount> &coefficients,
-                                    T *out, InPieces stream, Formula formula) {
+                                    T *out, bool stream, Formula formula) {
   const bool along = plan.along, contiguous = along || plan.cuts == 1;
   plan.ForEachPiece(tile, [&](int64_t offset, int64_t count, int64_t column) {
     if (contiguous) {
       PrefetchPagesAhead(out + offset, count);
+      __builtin_prefetch(out + offset + 3 * count);  // A line that two pieces share.
     } else {
       PrefetchOutline(out + offset + plan.runs.Offset(2), count);
     }
     if (along) {
       std::array<float, kCount> scalars;
       for (size_t index = 0; index < kCount; ++index) scalars[index] = coefficients[index][column];
-      ForEachTwoVectors(offset, offset + count, [&](int64_t at, auto lanes) {
-        Store(out + at, formula(at, lanes, [&](size_t index) { return scalars[index]; }), lanes, stream);
+      ForEachOutputVector(out + offset, count, stream, [&](int64_t at, auto lanes, bool streamed) {
+        const auto coefficient = [&](size_t index) { return scalars[index]; };
+        Store(out + offset + at, formula(offset + at, lanes, coefficient), lanes, streamed);
       });
     } else {
-      ForEachVector(0, count, [&](int64_t at, auto lanes) {
-        const auto coefficient = [&](size_t index) { return Load(coefficients[index] + at, lanes); };
-        Store(out + offset + at, formula(offset + at, lanes, coefficient), lanes, stream);
-      });
+      // One vector at a time, because a pair of bf16 vectors is not in the order of the coefficients.
+      const auto write = [&](int64_t begin, int64_t end, bool streamed) {
+        ForEachVector(begin, end, [&](int64_t at, auto lanes) {
+          const auto coefficient = [&](size_t index) { return Load(coefficients[index] + at, lanes); };
+          Store(out + offset + at, formula(offset + at, lanes, coefficient), lanes, streamed);
+        });
+      };
+      const Interior interior(out + offset, count, stream);
+      write(0, interior.begin, false);
+      write(interior.begin, interior.end, stream);
+      write(interior.end, count, false);
     }
   });
 }

@@ -1,10 +1,8 @@
 // Rotary position embedding and its gradients: the order in which rows are visited, so that tables stay in cache.
-#include <numeric>
-
 #include "cpu/families/rope_row.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/runtime/registry.h"
-#include "cpu/simd/memory.h"
+#include "cpu/simd/line_writer.h"
 
 namespace ms_ops {
 namespace {
@@ -37,12 +35,9 @@ struct Geometry {
   int64_t run_rows() const { return positions * heads; }
   int64_t RunOffset(int64_t group, int64_t repeat) const { return (group * repeats + repeat) * run_rows() * row.width; }
 
-  // A row is not written in order, so its vectors cannot be moved to fit cache lines. They must be whole, though.
-  template <class T>
-  bool Streams(const T *output, int tensors) const {
-    const int64_t row_bytes = row.width * sizeof(T);
-    return ShouldStream(tensors * rows() * row_bytes, run_rows() * row_bytes) && ElementsUntil(16, output) == 0 &&
-           std::gcd(row.pairs, row.width) % kLanes == 0;
+  bool Streams(int64_t element_bytes, int tensors) const {
+    const int64_t row_bytes = row.width * element_bytes;
+    return ShouldStream(tensors * rows() * row_bytes, run_rows() * row_bytes);
   }
 };
 
@@ -66,7 +61,7 @@ class Pass {
         out_(kRotates ? static_cast<T *>(call.outputs[0].data) : nullptr),
         dcos_(kSums ? static_cast<Table *>(call.outputs[kRotates].data) : nullptr),
         dsin_(kSums ? static_cast<Table *>(call.outputs[kRotates + 1].data) : nullptr),
-        stream_(InPieces(kRotates && geometry.Streams(out_, kTensors))) {}
+        stream_(kRotates && geometry.Streams(sizeof(T), kTensors)) {}
 
   void Run() const {
     const Geometry &g = geometry_;
@@ -117,6 +112,7 @@ class Pass {
     // The same rows of the next repeat come after these.
     const int64_t length = (end - begin) * row.width, stop = at + length, gap = g.run_rows() * row.width - length;
     const auto ahead = [&](int64_t from, int64_t lead) { return from + lead + (from + lead < stop ? 0 : gap); };
+    LineWriter writer(stream_);
     for (int64_t page = at; at < stop; at += row.width) {
       for (; page <= at; page += kPageBytes / sizeof(T)) {
         __builtin_prefetch(in_ + ahead(page, kPageLead));
@@ -126,7 +122,7 @@ class Pass {
       Prefetch(in_ + ahead(at, kPrefetchLead), row.width);
       if constexpr (kRotates) {
         constexpr auto rotate = kTasks == kForward ? Rotate::Forward : Rotate::Backward;
-        rotate(row, out_ + at, in_ + at, cos_ + table_at, sin_ + table_at, stream_);
+        rotate(row, writer.For(out_ + at, row.width), in_ + at, cos_ + table_at, sin_ + table_at);
       }
       if constexpr (kSums) {
         Prefetch(x_ + ahead(at, kPrefetchLead), row.width);
@@ -227,7 +223,7 @@ class Pass {
   const Table *cos_, *sin_;
   T *out_;
   Table *dcos_, *dsin_;
-  InPieces stream_;
+  bool stream_;
 };
 
 template <int kTasks, class T, class Table>

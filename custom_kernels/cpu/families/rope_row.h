@@ -20,10 +20,9 @@ struct Halves {
     return Members<decltype(Load(segment, lanes))>{Load(segment + pair, lanes), Load(segment + pairs + pair, lanes)};
   }
   template <class T, class Lanes, class Values>
-  static void Write(T *segment, int64_t pairs, int64_t pair, Lanes lanes, Values first, Values second,
-                    InPieces stream = {}) {
-    Store(segment + pair, first, lanes, stream);
-    Store(segment + pairs + pair, second, lanes, stream);
+  static void Write(T *segment, int64_t pairs, int64_t pair, Lanes lanes, Values first, Values second) {
+    Store(segment + pair, first, lanes);
+    Store(segment + pairs + pair, second, lanes);
   }
 };
 
@@ -33,9 +32,8 @@ struct Neighbours {
     return LoadEvenOdd(segment + 2 * pair, lanes);
   }
   template <class T, class Lanes>
-  static void Write(T *segment, int64_t, int64_t pair, Lanes lanes, Floats first, Floats second,
-                    InPieces stream = {}) {
-    StoreEvenOdd(segment + 2 * pair, {first, second}, lanes, stream);
+  static void Write(T *segment, int64_t, int64_t pair, Lanes lanes, Floats first, Floats second) {
+    StoreEvenOdd(segment + 2 * pair, {first, second}, lanes);
   }
 };
 
@@ -54,22 +52,22 @@ struct Rotation {
   using T = Storage;
   using Table = TableStorage;
 
-  static void Forward(RowShape shape, T *y, const T *x, const Table *cos, const Table *sin, InPieces stream) {
+  static void Forward(RowShape shape, T *y, const T *x, const Table *cos, const Table *sin) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const auto [a, b] = XOrder::Read(x + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
-      YOrder::Write(y + segment, place..., a * c.first - b * s.first, b * c.second + a * s.second, stream);
+      YOrder::Write(y + segment, place..., a * c.first - b * s.first, b * c.second + a * s.second);
     });
-    CopyUnrotated(shape, y, x, stream);
+    CopyUnrotated(shape, y, x);
   }
 
-  static void Backward(RowShape shape, T *dx, const T *dy, const Table *cos, const Table *sin, InPieces stream) {
+  static void Backward(RowShape shape, T *dx, const T *dy, const Table *cos, const Table *sin) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
       const auto [p, q] = YOrder::Read(dy + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
-      XOrder::Write(dx + segment, place..., p * c.first + q * s.second, q * c.second - p * s.first, stream);
+      XOrder::Write(dx + segment, place..., p * c.first + q * s.second, q * c.second - p * s.first);
     });
-    CopyUnrotated(shape, dx, dy, stream);
+    CopyUnrotated(shape, dx, dy);
   }
 
   // `sums` holds a row of dcos and then a row of dsin, in an order and with signs that only WriteTableGradients knows.
@@ -106,8 +104,8 @@ struct Rotation {
     }
   }
 
-  static void CopyUnrotated(RowShape shape, T *to, const T *from, InPieces stream) {
-    Copy(to + shape.table_width, from + shape.table_width, shape.width - shape.table_width, stream);
+  static void CopyUnrotated(RowShape shape, T *to, const T *from) {
+    Copy(to + shape.table_width, from + shape.table_width, shape.width - shape.table_width);
   }
 };
 

@@ -28,8 +28,6 @@ inline Pair Zip(Floats even, Floats odd) {
 
 inline void Stream(void *to, Halfwords raw) { _mm_stream_si128(static_cast<__m128i *>(to), __m128i(raw)); }
 inline void Stream(void *to, Words raw) { _mm256_stream_si256(static_cast<__m256i *>(to), __m256i(raw)); }
-inline void StreamInPieces(void *to, Halfwords raw) { Stream(to, raw); }
-inline void StreamInPieces(void *to, Words raw) { StreamInPieces(to, __m256i(raw)); }
 
 }  // namespace
 }  // namespace ms_ops::simd

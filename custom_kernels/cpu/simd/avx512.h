@@ -24,11 +24,6 @@ inline Pair Zip(Floats even, Floats odd) {
 
 inline void Stream(void *to, Halfwords raw) { _mm256_stream_si256(static_cast<__m256i *>(to), __m256i(raw)); }
 inline void Stream(void *to, Words raw) { _mm512_stream_si512(static_cast<__m512i *>(to), __m512i(raw)); }
-inline void StreamInPieces(void *to, Halfwords raw) { StreamInPieces(to, __m256i(raw)); }
-inline void StreamInPieces(void *to, Words raw) {
-  StreamInPieces(to, _mm512_castsi512_si256(__m512i(raw)));
-  StreamInPieces(static_cast<char *>(to) + 32, _mm512_extracti64x4_epi64(__m512i(raw), 1));
-}
 
 inline __mmask16 FirstLanes(int count) { return static_cast<__mmask16>((1u << count) - 1); }
 inline void ReadLanes(Words &raw, const void *from, int count) {

@@ -55,12 +55,6 @@ inline bool ShouldStream(int64_t bytes_moved, int64_t run_bytes) {
   return kIsa != Isa::kPortable && bytes_moved >= kCacheBytes && run_bytes >= 8 * kLineBytes;
 }
 
-// The same for an output made of runs of `length` elements, which mostly follow each other and so complete their lines.
-template <class T>
-inline InPieces ShouldStreamRuns(const T *out, int64_t length, int64_t bytes_moved) {
-  return InPieces{ShouldStream(bytes_moved, bytes_moved) && ElementsUntil(16, out) == 0 && length % kLanes == 0};
-}
-
 // The part [begin, end) of `count` output elements that fills whole lines, or all of them if none is to be streamed.
 struct Interior {
   template <class T>

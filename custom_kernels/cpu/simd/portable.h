@@ -65,10 +65,5 @@ void Stream(void *to, Raw raw) {
   std::memcpy(to, &raw, sizeof raw);
 }
 
-template <class Raw>
-void StreamInPieces(void *to, Raw raw) {
-  Stream(to, raw);
-}
-
 }  // namespace
 }  // namespace ms_ops::simd

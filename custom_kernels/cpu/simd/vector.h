@@ -63,19 +63,15 @@ inline RawVector<T> LoadRaw(const T *from, [[maybe_unused]] Lanes lanes) {
   return raw;
 }
 
-// `stream` is a bool for an address that is aligned to the vector, or this for one that is aligned to 16 bytes.
-enum class InPieces : bool {};
-
-template <class T, class Lanes, class Streams>
-inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[maybe_unused]] Streams stream) {
+// To stream, the address must be aligned to the vector.
+template <class T, class Lanes>
+inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[maybe_unused]] bool stream) {
   if constexpr (!std::is_same_v<Lanes, AllLanes>) {
     WriteLanes(to, raw, lanes);
-  } else if (stream == Streams{}) {
-    std::memcpy(to, &raw, sizeof raw);
-  } else if constexpr (std::is_same_v<Streams, InPieces>) {
-    StreamInPieces(to, raw);
-  } else {
+  } else if (stream) {
     Stream(to, raw);
+  } else {
+    std::memcpy(to, &raw, sizeof raw);
   }
 }
 
@@ -105,8 +101,8 @@ inline Floats Load(const T *from, Lanes lanes) {
   }
 }
 
-template <class T, class Lanes, class Streams = bool>
-inline void Store(T *to, Floats values, Lanes lanes, Streams stream = {}) {
+template <class T, class Lanes>
+inline void Store(T *to, Floats values, Lanes lanes, bool stream = false) {
   if constexpr (std::is_same_v<T, Float16>) {
     StoreRaw(to, ToFloat16(values), lanes, stream);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -133,8 +129,8 @@ inline Pair LoadEvenOdd(const T *from, Lanes pairs) {
   }
 }
 
-template <class T, class Lanes, class Streams = bool>
-inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, Streams stream = {}) {
+template <class T, class Lanes>
+inline void StoreEvenOdd(T *to, Pair values, Lanes pairs, bool stream = false) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     StoreRaw(reinterpret_cast<BFloat16Pair *>(to), RoundToBFloat16Pairs(values), pairs, stream);
   } else {
@@ -157,8 +153,8 @@ inline Pair Load(const T *from, TwoVectors) {
   return {Load(from, AllLanes{}), Load(from + kLanes, AllLanes{})};
 }
 
-template <class T, class Streams = bool>
-inline void Store(T *to, Pair values, TwoVectors, Streams stream = {}) {
+template <class T>
+inline void Store(T *to, Pair values, TwoVectors, bool stream = false) {
   if constexpr (std::is_same_v<T, BFloat16>) return StoreEvenOdd(to, values, AllLanes{}, stream);
   Store(to, values.first, AllLanes{}, stream);
   Store(to + kLanes, values.second, AllLanes{}, stream);
@@ -178,9 +174,9 @@ template <class Body>
   ForEachVector(begin, end, body);
 }
 
-template <class T, class Streams = bool>
-inline void Copy(T *to, const T *from, int64_t count, Streams stream = {}) {
-  ForEachVector(0, count, [=](int64_t at, auto lanes) { StoreRaw(to + at, LoadRaw(from + at, lanes), lanes, stream); });
+template <class T>
+inline void Copy(T *to, const T *from, int64_t count) {
+  ForEachVector(0, count, [=](int64_t at, auto lanes) { StoreRaw(to + at, LoadRaw(from + at, lanes), lanes, false); });
 }
 
 inline float SumOfLanes(Floats values) {
