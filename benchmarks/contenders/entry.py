@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..case import Case
+from ..warming import warm_up
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Entry:
     """One formulation, compiled and warm.
 
     Attributes:
-        seconds: Does the work once, and returns how long that took.
+        seconds: Warms up, does the work once more, and returns how long that took.
         result: A `sample` of each output, or None for a yardstick that does not compute the operator.
     """
 
@@ -35,6 +36,7 @@ def timed(work: Callable[[], object]) -> Callable[[], float]:
     """`work` must return only when it is finished."""
 
     def seconds() -> float:
+        warm_up(work)
         start = time.perf_counter()
         work()
         return time.perf_counter() - start

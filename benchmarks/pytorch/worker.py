@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..case import sample
+from ..warming import warm_up
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 MOST_ATTEMPTS, FEW_FAULTS = 5, 256
@@ -56,6 +57,7 @@ def prepare(recipe: Sequence[Any], paths: Sequence[Path], dtype: str, compiled: 
 
 def seconds(compiled: bool, name: str) -> float:
     call = _calls[compiled, name]
+    warm_up(call)
     # The heap may still grow in the first calls. Such a call times page faults, so it is made again.
     for _ in range(MOST_ATTEMPTS):
         faults, begin = _page_faults(), time.perf_counter()
