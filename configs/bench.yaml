@@ -5,7 +5,7 @@ slow_seconds: 0.3   # a formulation that has used this much stops early, but not
 alone_above_mb: 1000  # a case that moves more is timed without rivals or copies, which would need too much memory
 
 # `--sizes` chooses among the scales. Large is ten times usual, and decode is one token (for nsa, one block).
-# Usual needs about 12 GB of memory, and large about 16 GB.
+# A run needs about 12 GB of memory.
 # Each family is a module of benchmarks/cases, and each entry holds the arguments of its `cases` function.
 sizes:
   usual:
