@@ -71,11 +71,12 @@ def test_a_contender_that_cannot_run_says_why(tmp_path, capsys):
     assert [result.scale for result in Run.load(tmp_path / "run.json").results] == ["usual", "large"]
 
 
-def test_a_missing_pytorch_is_named(monkeypatch):
+@pytest.mark.parametrize("name", ["torch", "torch.compile"])
+def test_a_missing_pytorch_is_named(name, monkeypatch):
     monkeypatch.setattr(pytorch, "version", lambda: None)
     case = next(rope.cases(**SIZES["rope"][0]))
-    row = measure(case, case.inputs(), "float32", {"torch": CONTENDERS["torch"]}, Config(**TINY))
-    assert not row.timings and "PyTorch is not installed" in row.unavailable["torch"]
+    row = measure(case, case.inputs(), "float32", {name: CONTENDERS[name]}, Config(**TINY))
+    assert not row.timings and "PyTorch is not installed" in row.unavailable[name]
 
 
 @pytest.mark.skipif(pytorch.version() is None, reason=pytorch.MISSING)
