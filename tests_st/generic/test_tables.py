@@ -6,6 +6,7 @@ import mindspore as ms
 
 import ms_ops
 import ms_ops.nn
+from ms_ops.core.declaration import OPERATORS as DECLARED
 from tests_st.cases import OPERATORS
 from tests_st.harness.selection import every_operator, small_samples
 
@@ -30,8 +31,14 @@ def test_every_public_function_and_cell_has_cases():
 def test_table_is_filled_in(operator):
     assert small_samples(operator)
     assert operator.large_samples and operator.series and operator.refusals
-    assert all(operator.natural_call(sample) == operator.aclnn for sample in operator.samples)
-    assert all(operator.natural_call(sample) is None for sample in operator.empty_samples)
+    assert not [sample for sample in operator.samples if 0 in sample.sizes]
+    assert operator.empty_samples
+
+
+@every_operator
+def test_table_names_the_aclnn_function_that_the_operator_binds(operator):
+    binding = DECLARED[operator.name].ascend.aclnn
+    assert operator.aclnn == (binding and binding.function)
 
 
 @every_operator

@@ -44,6 +44,11 @@ def test_control_truncating_is_not_rounding(dtype, last_place):
         assert_close(cast([1], dtype), exact, dtype)
 
 
+def test_control_a_large_element_does_not_excuse_small_ones():
+    with wrong_values():
+        assert_close(cast([100, 0, 0, 0], "bfloat16"), np.array([100, 1, -1, 0.5]), "bfloat16", rounded_once=False)
+
+
 def test_control_modified_input():
     jobs = [Call(CONTROL, CONTROL.typical.filled("float32"))]
     fed = feed(jobs, lambda array: to_tensor(-array if is_float(dtype_of(array)) else array))

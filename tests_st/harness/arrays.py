@@ -57,8 +57,11 @@ def to_array(tensor):
     return None if tensor is None else tensor.asnumpy().copy()
 
 
-def assert_close(actual, expected, dtype, *, rounded_once=True, label=""):
-    """Checks dtype, shape and values. `expected` is exact, or None for an output that must be absent."""
+def assert_close(actual, expected, dtype, *, rounded_once=True, precision=None, label=""):
+    """Checks dtype, shape and values. `expected` is exact, or None for an output that must be absent.
+
+    `precision` is the narrowest dtype that the values have passed through, if that is not their own.
+    """
     if expected is None:
         assert actual is None, f"{label}: expected None"
         return
@@ -67,14 +70,15 @@ def assert_close(actual, expected, dtype, *, rounded_once=True, label=""):
     if not is_float(dtype):
         np.testing.assert_array_equal(actual, expected, err_msg=label)
         return
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
-    slack = _FP32_SUM_ERROR
-    # A chip may add in the input dtype, and a detour may round between its steps.
+    relative = _ROUNDING_ERROR[precision or dtype]
+    absolute = _FP32_SUM_ERROR * np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
+    # A detour or a chain of operators may round between its steps. Those roundings are of the element itself or, where
+    # terms cancel, of terms about as large as the inputs, which is 1.
     if not rounded_once or ms.get_context("device_target") != "CPU":
-        slack += 4 * _ROUNDING_ERROR[dtype]
+        relative, absolute = 5 * relative, absolute + 4 * relative
     actual = widen(actual)
-    if not (np.abs(actual - expected) < _ROUNDING_ERROR[dtype] * np.abs(expected) + slack * largest).all():
-        np.testing.assert_allclose(actual, expected, _ROUNDING_ERROR[dtype], slack * largest, err_msg=label)
+    if not (np.abs(actual - expected) < relative * np.abs(expected) + absolute).all():
+        np.testing.assert_allclose(actual, expected, relative, absolute, err_msg=label)
 
 
 def assert_same_bits(actual, expected, label=""):

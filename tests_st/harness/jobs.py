@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-import ms_ops
 from tests_st.harness.arrays import assert_close, draw, dtype_of, is_float, widen
 from tests_st.harness.table import describe, map_tensors, tensors_in
 
@@ -87,15 +86,19 @@ class Call(Job):
         outputs = self._reference(inputs)
         return sum(np.vdot(weight, outputs[position]) for position, weight in weights.items())
 
-    def define(self, script):
-        bound = self.bind(map(_Source, self.parameters))
+    def expression(self, inputs, spelled, cell=None):
+        """The source of the call, as a tuple, from that of each input. `spelled` gives the source of a constant."""
+        bound = self.bind(map(_Source, inputs))
         tensors = {name: repr(value) for name, value in bound.items() if name in self.input_names}
         if self.cell is None:
-            passed = (f"{name}={tensors.get(name) or script.constant(value)}" for name, value in bound.items())
-            call = f"{script.constant(getattr(ms_ops, self.operator.name))}({_listed(passed)})"
+            passed = (f"{name}={tensors.get(name) or spelled(value)}" for name, value in bound.items())
+            call = f"{self.operator.module}.{self.operator.name}({_listed(passed)})"
         else:
-            call = f"{script.constant(self.cell)}({_listed(tensors.values())})"
-        return script.function(self.parameters, f"return {call}{',' if len(self.operator.output_dtypes) == 1 else ''}")
+            call = f"{cell or spelled(self.cell)}({_listed(tensors.values())})"
+        return f"({call},)" if len(self.operator.output_dtypes) == 1 else call
+
+    def define(self, script):
+        return script.function(self.parameters, f"return {self.expression(self.parameters, script.constant)}")
 
 
 class Gradient(Job):

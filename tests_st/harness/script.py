@@ -8,7 +8,9 @@ from pathlib import Path
 
 _DIRECTORY = tempfile.TemporaryDirectory(prefix="ms_ops_scripts_")
 _NUMBERS = itertools.count()
-_HEADER = """from mindspore import nn, ops
+_HEADER = """import mindspore as ms
+import ms_ops
+from mindspore import mint, nn, ops
 gradient_of = ops.GradOperation(get_all=True, sens_param=True)
 gradient_of_sum = ops.GradOperation(get_all=True)"""
 
@@ -40,6 +42,9 @@ class Script:
         if recompute:
             self._lines.append(f"{name}.recompute()")
         return name
+
+    def source(self, *lines):
+        self._lines += lines
 
     def load(self, name):
         path = Path(_DIRECTORY.name, f"script_{next(_NUMBERS)}.py")

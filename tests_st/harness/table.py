@@ -125,6 +125,7 @@ class Operator:
     bad_contents: list[BadContent] = field(default_factory=list)
     cell: str | None = None
     overwrites: tuple[str, ...] = ()
+    module: str = "ms_ops"
 
     def __repr__(self):
         return self.name
@@ -136,7 +137,3 @@ class Operator:
     @property
     def tensor_arguments(self):
         return [name for name, value in self.typical.arguments.items() if tensors_in(value)]
-
-    def natural_call(self, sample):
-        """The aclnn function that does a sample's work where no detour applies; None if there is no work."""
-        return None if sample in self.empty_samples else self.aclnn

@@ -11,35 +11,7 @@ from mindspore import ops
 from ms_ops.nn import MoeDispatcher
 from tests_st.harness.arrays import assert_close, draw, to_array, to_tensor, widen
 from tests_st.harness.running import context_for
-
-EXPERTS, HIDDEN = 4, 3
-IDS = np.array([[3, 0], [0, -1], [-1, -1], [0, 3], [1, 0]], np.int32)  # nobody chooses expert 2
-ROUTINGS = {
-    "top-2": IDS,
-    "top-1": IDS[:, 0].astype(np.int64),
-    "map": (IDS[:, :, None] == np.arange(EXPERTS)).any(1),
-    "no tokens": IDS[:0],
-    "nothing routed": np.full((2, 2), -1, np.int32),
-}
-SETTINGS = {
-    "dropless": {},
-    "capacity": {"capacity": 3},
-    "local": {"local_experts": (1, 4)},
-    "local capacity": {"capacity": 1, "local_experts": (0, 2)},
-}
-
-
-def placement(routing, capacity=None, local_experts=(0, EXPERTS)):
-    """(row, token, choice) of every choice that is kept, the number of rows, and the tokens per expert."""
-    table = routing if routing.ndim == 2 else routing[:, None]
-    ids = np.where(table, np.arange(EXPERTS), -1) if table.dtype == bool else table
-    places, counts, row = [], [], 0
-    for expert in range(*local_experts):
-        choices = np.argwhere(ids == expert)[:capacity]
-        places += [(row + place, token, choice) for place, (token, choice) in enumerate(choices)]
-        counts.append(len(choices))
-        row += capacity or len(choices)
-    return places, row, counts
+from tests_st.models.dispatching import EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, placement
 
 
 def check(routing, settings, dtype="float32", mode="pynative", expect=placement):
