@@ -32,9 +32,9 @@ def simulate(tmp_path):
     directory = tmp_path / "cwd"
     directory.mkdir()
 
-    def run(*arguments):
-        command = [*LAUNCHER, "--timeout=120", *map(str, arguments)]
-        return subprocess.run(command, cwd=directory, env=ENVIRONMENT, capture_output=True, text=True, timeout=300)
+    def run(*arguments, **variables):
+        command, environment = [*LAUNCHER, "--timeout=120", *map(str, arguments)], ENVIRONMENT | variables
+        return subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True, timeout=300)
 
     yield run
     assert not list(directory.iterdir())
@@ -189,6 +189,21 @@ def test_add_n_comes_with_cann_9_1(direct, version, present):
 def test_mindspore_runs_on_one_card(simulate):
     run = simulate("-m", f"{PROGRAMS}.built_ins")
     assert run.returncode == 0, run.stderr
+
+
+# Of a card's host's five dispatch threads, the spinning queues take three out of the pool.
+@pytest.mark.parametrize(("setting", "in_the_pool"), [("", 5), ("new_pipeline:True", 2)])
+def test_graphs_run_on_the_executor_of_a_cards_host(simulate, setting, in_the_pool):
+    run = simulate("-m", f"{PROGRAMS}.executor", MS_DEV_RUNTIME_CONF=setting)
+    assert run.returncode == 0, run.stderr
+    report = json.loads(run.stdout.splitlines()[-1])
+    assert report["results"] == [[1, 3], [-3]] * 2
+    assert sum(name.startswith("ActorThread") for name in report["threads"]) == in_the_pool
+
+
+def test_control_the_executor_of_a_small_host_cannot_run_a_branch(simulate):
+    run = simulate("-m", f"{PROGRAMS}.executor", MS_DEV_RUNTIME_CONF="pipeline:False")
+    assert "Can not build a sub graph which contains ConditionSwitch" in run.stderr
 
 
 def test_collectives_work_and_a_mismatch_is_fatal(simulate, tmp_path):

@@ -65,6 +65,7 @@ def _environment(options: argparse.Namespace, home: Path, scratch: Path) -> dict
     searched = {
         "PATH": [Path(sys.executable).parent],  # msrun starts "python".
         "LD_LIBRARY_PATH": [home / "lib64", home / "lib64/driver"],
+        "LD_PRELOAD": [build.HOST_LIBRARY],  # By name, because this list cannot hold a path with a space.
         "PYTHONPATH": [_HERE / "python_stubs", home / "opp/built-in/op_impl/ai_core/tbe", _HERE.parents[1]],
     }
     for name, paths in searched.items():

@@ -11,14 +11,18 @@ from pathlib import Path
 
 from . import prototypes, stubs
 
+HOST_LIBRARY = "libsimulated_host.so"
+
 _HERE = Path(__file__).resolve().parent
 _CACHE = _HERE / "build"
-_COMPILE = "g++ -std=c++17 -O1 -fPIC -fwrapv -ffp-contract=off -Wall -Wextra -Werror -Wno-unused-parameter -c".split()
+_FLAGS = "-std=c++17 -O1 -fPIC -fwrapv -ffp-contract=off -Wall -Wextra -Werror -Wno-unused-parameter".split()
+_COMPILE = ["g++", *_FLAGS, "-c"]
 # CANN's other libraries: all are the one that is built here.
 _ALIASES = (
     "acl_op_compiler acl_tdt_channel ascend_hal c_sec ge_runner graph hccl msprofiler nnopbase opapi platform runtime"
 ).split()
 _EXPORTED = "acl*; rt*; hal*; Hccl*; _ZN2ge*; _ZNK2ge*; *InitHugeMemThreadLocal; ReleaseHugeMem; AscendSim*;"
+_HOST = _HERE / "preload/host.cc"
 _FIRST_RELEASE = {"aclnnAddN": (9, 1)}
 
 
@@ -32,7 +36,7 @@ def cann_home(version: str) -> Path:
     libraries = [(path.name, path.stat().st_size) for path in stubs.mindspore_libraries()]
     stub_object = _CACHE / f"stubs-{_digest(libraries, (_HERE / 'stubs.py').read_text())}.o"
     linked = [*objects.values(), stub_object]
-    recipe = [(_HERE / name).read_text() for name in ("build.py", "prototypes.py")]
+    recipe = [path.read_text() for path in (_HERE / "build.py", _HERE / "prototypes.py", _HOST)]
     # MindSpore finds the root of CANN by the word "cann" in the library's path.
     home = _CACHE / f"{version}-{_digest(sorted(path.name for path in linked), recipe)}" / "cann"
     if home.exists():
@@ -84,6 +88,8 @@ def _install(objects: list[Path], version: str, home: Path) -> None:
         (partial / path).write_text(text)
     link = ["g++", "-shared", "-Wl,--version-script=exports.map,-z,nodelete,-z,defs", "-o", "lib64/libascendcl.so"]
     subprocess.run([*link, *map(str, objects)], cwd=partial, check=True)
+    host = ["g++", *_FLAGS, "-D_GLIBCXX_USE_CXX11_ABI=0", "-shared", str(_HOST), "-ldl", "-o", f"lib64/{HOST_LIBRARY}"]
+    subprocess.run(host, cwd=partial, check=True)
     for alias in _ALIASES:
         (partial / f"lib64/lib{alias}.so").symlink_to("libascendcl.so")
     partial.rename(home)
