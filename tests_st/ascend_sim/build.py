@@ -21,7 +21,10 @@ _COMPILE = ["g++", *_FLAGS, "-c"]
 _ALIASES = (
     "acl_op_compiler acl_tdt_channel ascend_hal c_sec ge_runner graph hccl msprofiler nnopbase opapi platform runtime"
 ).split()
-_EXPORTED = "acl*; rt*; hal*; Hccl*; _ZN2ge*; _ZNK2ge*; *InitHugeMemThreadLocal; ReleaseHugeMem; AscendSim*;"
+_EXPORTED = (
+    "acl*; rt*; hal*; Hccl*; _ZN2ge*; _ZNK2ge*; *InitHugeMemThreadLocal; ReleaseHugeMem; AscendSim*; "
+    "*PTACache*; PTAGetExecCache; SetPTAHashKey; AddTensorAddrToCachedList;"
+)
 _HOST = _HERE / "preload/host.cc"
 _FIRST_RELEASE = {"aclnnAddN": (9, 1)}
 

@@ -21,6 +21,7 @@ class Call:
             "aclop" and its name; its arguments are "inputs", "outputs" and its attributes.
         arguments: By C parameter name. A tensor is a dict of "dtype", "shape" and "strides"; a null pointer is None.
         cached: Whether the executor had been launched before.
+        replayed: Whether the launch came out of CANN's hash cache.
         indices: The tensor indices whose addresses were set for this launch, in the order of setting.
         group: The world ranks in a collective.
         bytes: A collective's `count` argument in bytes: one rank's block, for those that gather or scatter.
@@ -32,6 +33,7 @@ class Call:
     indices: list[int] = field(default_factory=list)
     group: list[int] | None = None
     bytes: int | None = None
+    replayed: bool = False
 
 
 def log_file(directory: Path | str, rank: int) -> Path:

@@ -1,17 +1,22 @@
-// Executors: a planned call that can be launched once or, if repeatable, again with new addresses.
+// Executors: a planned call that can be launched once or, if repeatable, again with new addresses. A launch that
+// the hash cache has recorded can be replayed.
 #include <cstring>
 #include <list>
 #include <memory>
+#include <mutex>
 
 #include "aclnn.h"
 #include "call_log.h"
+#include "hash_cache.h"
 #include "memory.h"
+#include "reuse.h"
 
 namespace sim {
 namespace {
 
 // Not zero, so that a caller has to pass a workspace on.
 constexpr uint64_t kJudgedWorkspaceBytes = 64;
+constexpr int kNotRepeatable = 561000;
 
 struct Argument {
   enum Kind { kAttribute, kNumberedArray, kTensor, kTensorList } kind = kAttribute;
@@ -46,6 +51,11 @@ struct aclOpExecutor {
   Shape indices_set{};
   bool repeatable = false;
   bool launched = false;
+  sim::Reuse reuse{};
+  sim::HashKey key{};
+  // Only of a replay, which has no arguments of its own.
+  std::shared_ptr<aclOpExecutor> recorded{};
+  std::vector<void*> addresses{};
 };
 
 namespace sim {
@@ -82,7 +92,17 @@ int SetAddress(aclOpExecutor* executor, size_t index, const void* descriptor, si
         " tensors");
 }
 
-void LogLaunch(const aclOpExecutor& executor) {
+std::vector<aclTensor*> TensorsOf(aclOpExecutor& executor) {
+  std::vector<aclTensor*> tensors;
+  for (Argument& argument : executor.arguments) {
+    for (aclTensor& tensor : argument.tensors) tensors.push_back(&tensor);
+  }
+  return tensors;
+}
+
+uint64_t WorkspaceSize(const Function& function) { return function.judged ? kJudgedWorkspaceBytes : 0; }
+
+void LogLaunch(const aclOpExecutor& executor, bool replayed) {
   std::string arguments, more;
   size_t position = 0;
   for (const Argument& argument : executor.arguments) {
@@ -93,6 +113,7 @@ void LogLaunch(const aclOpExecutor& executor) {
     AddMember(arguments, ParameterName(executor.function, position++), json);
   }
   AddMember(more, "cached", executor.launched ? "true" : "false");
+  AddMember(more, "replayed", replayed ? "true" : "false");
   AddMember(more, "indices", ToString(executor.indices_set));
   Log(executor.function.name, arguments, more);
 }
@@ -116,9 +137,41 @@ void PrepareTensors(const aclOpExecutor& executor) {
   }
 }
 
+void Run(const aclOpExecutor& executor, void* workspace, uint64_t workspace_size, bool replayed) {
+  if (Logging()) LogLaunch(executor, replayed);
+  if (executor.function.judged) {
+    if (workspace_size < kJudgedWorkspaceBytes) Fatal("the workspace is smaller than was asked for");
+    CheckOnDevice(workspace, kJudgedWorkspaceBytes);
+  }
+  PrepareTensors(executor);
+  executor.work();
+}
+
+void Replay(const aclOpExecutor& replay, void* workspace, uint64_t workspace_size) {
+  static std::mutex mutex;  // Every replay of an entry writes its addresses to the same tensors.
+  const std::lock_guard lock(mutex);
+  const std::vector<aclTensor*> tensors = TensorsOf(*replay.recorded);
+  if (replay.addresses.size() < tensors.size()) {
+    Fatal("a hit in the hash cache came with " + std::to_string(replay.addresses.size()) + " addresses for " +
+          std::to_string(tensors.size()) + " tensors");
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) tensors[i]->data = replay.addresses[i];
+  for (Argument& argument : replay.recorded->arguments) argument.addressed.assign(argument.tensors.size(), true);
+  Run(*replay.recorded, workspace, workspace_size, true);
+}
+
 }  // namespace
 
 aclOpExecutor* NewExecutor(const Function& function) { return new aclOpExecutor{function}; }
+
+aclOpExecutor* NewReplay(std::shared_ptr<aclOpExecutor> recorded, std::vector<void*> addresses,
+                         uint64_t* workspace_size) {
+  aclOpExecutor* replay = NewExecutor(recorded->function);
+  *workspace_size = WorkspaceSize(recorded->function);
+  replay->recorded = std::move(recorded);
+  replay->addresses = std::move(addresses);
+  return replay;
+}
 
 aclTensor* Keep(aclOpExecutor* executor, const aclTensor* tensor) {
   Argument& argument = AddTensors(executor, Argument::kTensor, tensor);
@@ -182,7 +235,9 @@ int Plan(aclOpExecutor* executor, Work (*plan)(void*), void* arguments, uint64_t
     RecentError() = std::string(function.name) + ": " + refusal.reason;
     return refusal.status;
   }
-  *workspace_size = function.judged ? kJudgedWorkspaceBytes : 0;
+  executor->reuse = ReuseOf(function.name, TensorsOf(*executor));
+  executor->key = CurrentHashKey();
+  *workspace_size = WorkspaceSize(function);
   *out = owner.release();
   return 0;
 }
@@ -190,26 +245,23 @@ int Plan(aclOpExecutor* executor, Work (*plan)(void*), void* arguments, uint64_t
 int Launch(const Function& function, void* workspace, uint64_t workspace_size, aclOpExecutor* executor) {
   const Running running(function.name);
   if (!executor || &executor->function != &function) Fatal("the executor was not planned for this function");
-  const std::unique_ptr<aclOpExecutor> single_use(executor->repeatable ? nullptr : executor);
+  std::unique_ptr<aclOpExecutor> single_use(executor->repeatable ? nullptr : executor);
   const int status = TakeInjectedFailure(function.name);
-  if (status == 0) {
-    if (Logging()) LogLaunch(*executor);
-    if (function.judged) {
-      if (workspace_size < kJudgedWorkspaceBytes) Fatal("the workspace is smaller than was asked for");
-      CheckOnDevice(workspace, kJudgedWorkspaceBytes);
-    }
-    PrepareTensors(*executor);
-    executor->work();
-  }
+  if (status == 0 && executor->recorded) Replay(*executor, workspace, workspace_size);
+  if (status == 0 && !executor->recorded) Run(*executor, workspace, workspace_size, false);
   for (Argument& argument : executor->arguments) argument.addressed.assign(argument.tensors.size(), false);
   executor->indices_set.clear();
   executor->launched = true;
+  if (status == 0 && single_use && executor->reuse.recorded && executor->key.hash) {
+    Record(executor->key, std::move(single_use));
+  }
   return status;
 }
 
 extern "C" {
 
 int aclSetAclOpExecutorRepeatable(aclOpExecutor* executor) {
+  if (!executor->reuse.repeatable) return kNotRepeatable;
   executor->repeatable = true;
   return 0;
 }

@@ -24,12 +24,13 @@ def allocate(size):
 class Tensor:
     """A device tensor. Without values, it is left as it was allocated."""
 
-    def __init__(self, shape, values=None, dtype="float32", storage=None, offset=0):
+    def __init__(self, shape, values=None, dtype="float32", storage=None, offset=0, allocated=True):
         self.shape, self._bfloat16 = shape, dtype == "bfloat16"
         held = np.dtype("uint16" if self._bfloat16 else dtype)
         size = int(np.prod(shape)) * held.itemsize
-        self.address = allocate(size)
-        self._array = np.frombuffer((c.c_char * size).from_address(self.address.value), held)
+        self.address = allocate(size) if allocated else c.c_void_p()
+        if allocated:
+            self._array = np.frombuffer((c.c_char * size).from_address(self.address.value), held)
         if values is not None:
             self._array[:] = np.ravel(np.float32(values).view(np.uint32) >> 16 if self._bfloat16 else values)
         layout = None, c.c_int64(offset), 2, *_ints(storage or shape)
@@ -58,6 +59,13 @@ class Executor:
         self._name, self._workspace, self._as_parameter_ = f"aclnn{name}", c.c_uint64(), c.c_void_p()
         plan = cann[f"{self._name}GetWorkspaceSize"]
         self.status = plan(*map(_convert, arguments), c.byref(self._workspace), c.byref(self._as_parameter_))
+
+    @classmethod
+    def of_handle(cls, name, handle, workspace):
+        """Wraps an executor that CANN has handed out in another way."""
+        self = cls.__new__(cls)
+        self._name, self._workspace, self._as_parameter_, self.status = f"aclnn{name}", workspace, c.c_void_p(handle), 0
+        return self
 
     def launch(self):
         return cann[self._name](allocate(self._workspace.value), self._workspace, self, None)
