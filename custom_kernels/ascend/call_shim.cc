@@ -34,6 +34,22 @@ const char *Meaning(int status) {
   }
 }
 
+template <class Function>
+Function *FromCann(const std::string &name) {
+  static void *const library = dlopen("libnnopbase.so", RTLD_LAZY);
+  void *const address = library ? dlsym(library, name.c_str()) : nullptr;
+  if (!address) throw std::runtime_error(name + " was not found in libnnopbase.so");
+  return reinterpret_cast<Function *>(address);
+}
+
+// Without a repeatable executor, MindSpore has CANN record the launch under a hash and replay it with new addresses.
+// For a Custom kernel that hash need not depend on the shapes, and the addresses come inputs first, whatever the C
+// order. After this call CANN makes its own key from the real arguments, and MindSpore's lookup finds nothing.
+void LeaveMindSporesHash() {
+  static const auto leave = FromCann<void()>("UnInitPTACacheThreadLocal");
+  leave();
+}
+
 // An executor may point into an array or a string for as long as MindSpore caches it, and nothing says when that ends.
 // So each is kept. That is a few bytes beside the compiled operator that MindSpore keeps for the same text.
 Word Lasting(const std::string &word) {
@@ -43,10 +59,7 @@ Word Lasting(const std::string &word) {
   auto &[text, array] = *kept.try_emplace(word, nullptr).first;
   if (text[0] == 's') return reinterpret_cast<Word>(text.c_str() + 1);
   if (!array) {
-    using Create = void *(*)(const int64_t *, uint64_t);
-    static void *const library = dlopen("libnnopbase.so", RTLD_LAZY);
-    static const auto create = reinterpret_cast<Create>(library ? dlsym(library, "aclCreateIntArray") : nullptr);
-    if (!create) throw std::runtime_error("aclCreateIntArray was not found in libnnopbase.so");
+    static const auto create = FromCann<void *(const int64_t *, uint64_t)>("aclCreateIntArray");
     std::vector<int64_t> values;
     std::istringstream items(text.substr(1));
     for (std::string item; std::getline(items, item, ',');) values.push_back(std::stoll(item));
@@ -91,6 +104,7 @@ MS_OPS_EXPORT int MsOpsAclnnGetWorkSpaceSize(void *function, std::vector<void *>
     for (std::string word; recipe >> word;) words.at(count++) = Read(word, inputs, outputs);
     words.at(count++) = reinterpret_cast<Word>(workspace_size);
     words.at(count++) = reinterpret_cast<Word>(executor);
+    LeaveMindSporesHash();
     const int status = CallWithWords(function, words, std::make_index_sequence<kMaxWords>());
     if (status != 0) {
       std::fprintf(stderr, "[ERROR] ms_ops.%s: %s returned %d (%s)\n", label.c_str(), name.c_str(), status,

@@ -21,7 +21,8 @@ class Call:
             "aclop" and its name; its arguments are "inputs", "outputs" and its attributes.
         arguments: By C parameter name. A tensor is a dict of "dtype", "shape" and "strides"; a null pointer is None.
         cached: Whether the executor had been launched before.
-        replayed: Whether the launch came out of CANN's hash cache.
+        recorded: Whether the launch went into CANN's hash cache.
+        replayed: Whether it came out of that cache.
         indices: The tensor indices whose addresses were set for this launch, in the order of setting.
         group: The world ranks in a collective.
         bytes: A collective's `count` argument in bytes: one rank's block, for those that gather or scatter.
@@ -33,6 +34,7 @@ class Call:
     indices: list[int] = field(default_factory=list)
     group: list[int] | None = None
     bytes: int | None = None
+    recorded: bool = False
     replayed: bool = False
 
 

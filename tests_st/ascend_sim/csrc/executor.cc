@@ -102,6 +102,10 @@ std::vector<aclTensor*> TensorsOf(aclOpExecutor& executor) {
 
 uint64_t WorkspaceSize(const Function& function) { return function.judged ? kJudgedWorkspaceBytes : 0; }
 
+bool GetsRecorded(const aclOpExecutor& executor) {
+  return !executor.repeatable && executor.reuse.recorded && executor.key.hash;
+}
+
 void LogLaunch(const aclOpExecutor& executor, bool replayed) {
   std::string arguments, more;
   size_t position = 0;
@@ -113,6 +117,7 @@ void LogLaunch(const aclOpExecutor& executor, bool replayed) {
     AddMember(arguments, ParameterName(executor.function, position++), json);
   }
   AddMember(more, "cached", executor.launched ? "true" : "false");
+  AddMember(more, "recorded", !replayed && GetsRecorded(executor) ? "true" : "false");
   AddMember(more, "replayed", replayed ? "true" : "false");
   AddMember(more, "indices", ToString(executor.indices_set));
   Log(executor.function.name, arguments, more);
@@ -252,9 +257,7 @@ int Launch(const Function& function, void* workspace, uint64_t workspace_size, a
   for (Argument& argument : executor->arguments) argument.addressed.assign(argument.tensors.size(), false);
   executor->indices_set.clear();
   executor->launched = true;
-  if (status == 0 && single_use && executor->reuse.recorded && executor->key.hash) {
-    Record(executor->key, std::move(single_use));
-  }
+  if (status == 0 && GetsRecorded(*executor)) Record(executor->key, std::move(single_use));
   return status;
 }
 
