@@ -18,8 +18,8 @@ PATTERN = np.float16([1, 2])
 @pytest.fixture(scope="module")
 def x():
     """Row r repeats (v, 2v), where v is ROW_VALUES[r]."""
-    if psutil.virtual_memory().available < 11 * 2**30:
-        pytest.skip("needs 11 GiB of free memory")
+    if psutil.virtual_memory().available < 15 * 2**30:
+        pytest.skip("needs 15 GiB of free memory")
     ms.set_device("CPU")
     rows = np.tile(np.outer(ROW_VALUES[:PERIOD], PATTERN).astype(np.float16), WIDTH // 2)
     return ms.Tensor.from_numpy(rows[np.arange(ROWS) % PERIOD].reshape(ROWS, 1, WIDTH))
@@ -42,11 +42,13 @@ def test_rope(x):
 
 
 def test_rope_gradients(x):
-    # The sums over all rows overflow float16, so only dx tells the rows apart.
-    dx, dcos, dsin = ms_ops.rotary_position_embedding_grad(x, table(0), table(1), x, "interleave")
+    # Small enough for the sums over all rows to fit float16. The last rows outweigh the rest, so a wrapped read shows.
+    weights = np.where(np.arange(ROWS) < ROWS - 2, 2.0**-10, 64)
+    other = ms.Tensor.from_numpy(np.repeat(weights.astype(np.float16), WIDTH).reshape(x.shape))
+    dx, dcos, dsin = ms_ops.rotary_position_embedding_grad(x, table(0), table(1), other, "interleave")
     expect(dx, ROW_VALUES, [2, -1])
-    expect(dcos, [np.inf], [1, 1])
-    expect(dsin, [np.inf], [-1, 1])
+    expect(dcos, [ROW_VALUES @ weights], PATTERN)
+    expect(dsin, [ROW_VALUES @ weights], [-1, 2])
 
 
 def test_add_n(x):

@@ -26,7 +26,7 @@ struct Tensor {
   }
 };
 
-// Dtypes, shapes and settings already satisfy the operator's declaration. Tensor contents are unchecked: a kernel
+// The buffers have passed CheckBuffers, and the settings the declaration. Tensor contents are unchecked: a kernel
 // refuses bad ones by throwing std::invalid_argument, whose text the caller prefixes with the operator's name.
 class Call {
  public:

@@ -1,26 +1,11 @@
 // The functions that MindSpore calls. The primitive's attributes say which kernel runs, and on which buffers.
 #include <stdexcept>
-#include <utility>
 
 #include "common/mindspore_abi.h"
-#include "cpu/kernel.h"
+#include "cpu/buffers.h"
 
 namespace ms_ops {
 namespace {
-
-DType ParseDType(std::string_view name) {
-  static constexpr std::pair<std::string_view, DType> kNames[] = {
-      {"float32", DType::kFloat32}, {"float16", DType::kFloat16}, {"bfloat16", DType::kBFloat16},
-      {"int32", DType::kInt32},     {"int64", DType::kInt64},     {"none", DType::kAbsent},
-      {"bool", DType::kBool},       {"int8", DType::kInt8},       {"int16", DType::kInt16},
-      {"uint8", DType::kUInt8},     {"uint16", DType::kUInt16},   {"uint32", DType::kUInt32},
-      {"uint64", DType::kUInt64},   {"float64", DType::kFloat64}, {"complex64", DType::kComplex64},
-  };
-  for (const auto &[known, dtype] : kNames) {
-    if (name == known) return dtype;
-  }
-  throw std::invalid_argument("no kernel takes the dtype " + std::string(name));
-}
 
 // MindSpore's parallel arrays, with the inputs first and then the outputs.
 struct Buffers {
@@ -32,7 +17,7 @@ struct Buffers {
 
   Tensor At(int64_t slot) const {
     if (slot >= count) throw std::logic_error("MindSpore passed fewer buffers than the primitive declares");
-    const DType dtype = slot < 0 ? DType::kAbsent : ParseDType(dtypes[slot]);
+    const DType dtype = slot < 0 ? DType::kAbsent : DTypeNamed(dtypes[slot]);
     if (dtype == DType::kAbsent) return {nullptr, dtype, 0, nullptr};
     return {data[slot], dtype, ranks[slot], shapes[slot]};
   }
@@ -56,6 +41,9 @@ class PrimitiveCall final : public Call {
     }
     const std::vector<int64_t> slot_and_start = attributes_.Ints("carried_" + setting);
     const Tensor numbers = buffers_.At(slot_and_start[0]);
+    if (numbers.dtype != DType::kInt64 || slot_and_start[1] > numbers.size()) {
+      throw std::invalid_argument("the tensor that carries " + setting + " has the wrong dtype or size");
+    }
     const auto *first = static_cast<const int64_t *>(numbers.data);
     return {first + slot_and_start[1], first + numbers.size()};
   }
@@ -67,7 +55,10 @@ class PrimitiveCall final : public Call {
 
 int Launch(const Buffers &buffers, Attributes &attributes) {
   try {
-    FindKernel(attributes.String("kernel"))(PrimitiveCall(buffers, attributes));
+    const std::string kernel = attributes.String("kernel");
+    const PrimitiveCall call(buffers, attributes);
+    CheckBuffers(kernel, call);
+    FindKernel(kernel)(call);
   } catch (const std::invalid_argument &error) {
     throw std::invalid_argument(attributes.String("label") + ": " + error.what());
   }

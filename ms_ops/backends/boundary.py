@@ -1,4 +1,4 @@
-"""Gives a composition of calls the backward pass of the operator that it stands for.
+"""Gives a composition of calls in a graph the backward pass of the operator that it stands for.
 
 So a detour never decides how a gradient is rounded, and a result that is made of nothing (zeros, for an empty window)
 stays in the backward graph, where other ranks may be waiting for it.
@@ -6,7 +6,6 @@ stays in the backward graph, where other ranks may be waiting for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from mindspore import int64, ops
@@ -16,32 +15,13 @@ from ..core.routes import Launch
 from . import carried
 from .bprops import or_zeros
 from .inference import Signature
-from .private_api import EagerFunction, GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
-from .tuples import as_tuple, pairwise
+from .private_api import GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
+from .tuples import pairwise
 
 
-class _EagerBoundary(EagerFunction):
-    @staticmethod
-    def forward(context: Any, run: Launch, backward: Callable[..., Any], settings: Any, *tensors: Any) -> Any:
-        results = run(tensors, settings)
-        context.step = backward, settings, len(tensors)
-        context.save_for_backward(*tensors, *as_tuple(results))
-        return results
-
-    @staticmethod
-    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
-        (backward, settings, count), saved = context.step, tuple(context.saved_tensors)
-        out, dout = (saved[count:], gradients) if len(gradients) > 1 else (saved[count], gradients[0])
-        return (None, None, None, *backward(saved[:count], settings, out, dout))
-
-
-def differentiable_as(call: Call, run: Launch, compiled: bool) -> Launch:
-    """`run` gets parsed settings, and returns the outputs that are present."""
+def differentiable_as(call: Call, run: Launch) -> Launch:
+    """For graphs. `run` gets parsed settings, and returns the outputs that are present."""
     backward = call.operator.backward
-    if not compiled:
-        parsed = tuple(call.settings.values())
-        return lambda tensors, settings: _EagerBoundary.apply(run, backward, parsed, *tensors)
-
     signature = Signature.of(call, carried.carried_names(call, True))
     pack, unpack = carried.packer(signature), signature.unpacker()
 
@@ -62,9 +42,9 @@ def differentiable_as(call: Call, run: Launch, compiled: bool) -> Launch:
     marker = GradientMarker(bprop)
 
     def launch(tensors: Any, settings: Any) -> Any:
-        given, numbers = tuple(tensors), pack(settings)
-        results = ops.stop_gradient(run(given, unpack(numbers)))
-        marked = ((results,) if outputs == 1 else results) + given[:count]
+        numbers = pack(settings)
+        results = ops.stop_gradient(run(tensors, unpack(numbers)))
+        marked = ((results,) if outputs == 1 else results) + tensors[:count]
         if has_variables:
             marked = marked + (ops.stop_gradient(tuple_to_tensor(numbers, int64)),)
         return marker(marked)[0] if outputs == 1 else marker(marked)[:outputs]

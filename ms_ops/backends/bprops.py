@@ -17,10 +17,10 @@ def or_zeros(gradient: Any, value: Any) -> Any:
     return zero_gradient(value) if gradient is None else gradient
 
 
-def as_bprop(count: int, backward: Backward, compiled: bool) -> Callable[..., tuple[Any, ...]]:
+def as_bprop(count: int, backward: Backward) -> Callable[..., tuple[Any, ...]]:
     """`backward(inputs, out, dout)` as the bprop of a primitive with `count` inputs."""
 
     def filled(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
         return pairwise(or_zeros, backward(inputs, out, dout), inputs)
 
-    return with_arity(count, filled if compiled else backward, "out", "dout")
+    return with_arity(count, filled, "out", "dout")

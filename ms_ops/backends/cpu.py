@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import ops
 
 from ..core.call import Call
 from ..core.declaration import OPERATORS
@@ -16,7 +16,7 @@ from . import carried, native
 from .bprops import as_bprop
 from .inference import Signature
 from .outputs import padded
-from .private_api import AnyShapeCustom, DeclaredCustom, tensor_to_tuple
+from .private_api import AnyShapeCustom, DeclaredCustom, tensor_to_tuple, wait_for_eager_calls
 
 _SHAPES_WITH_OWN_GRAPH = 64
 
@@ -37,9 +37,19 @@ def plan(call: Call, compiled: bool) -> Launch:
     extra = carried.eager_inputs(call, signature) if signature.carried else ()
 
     def launch(tensors: Any, settings: Any) -> Any:
-        return primitive(*(tuple(tensors) + extra))
+        return primitive(*(tensors + extra))
 
-    return padded(call, launch)
+    def launch_alone(tensors: Any, settings: Any) -> Any:
+        """MindSpore goes on with its queue after a kernel has failed, and keeps only the last error.
+
+        So this kernel must not judge an output that was never written, and no other may be given its own.
+        """
+        wait_for_eager_calls()
+        results = launch(tensors, settings)
+        wait_for_eager_calls()
+        return results
+
+    return padded(call, launch_alone if call.operator.kernel.checks_contents and not compiled else launch)
 
 
 @functools.lru_cache(1024)
@@ -67,7 +77,7 @@ def _primitive(
     extra = ["numbers", "carrier"] if signature.carried else []
     inputs = [each.name for each in operator.inputs_for(len(signature.dtypes))]
     tensor_count = sum(dtype is not None for dtype in signature.dtypes) + len(extra)
-    bprop = _bprop(signature, compiled)
+    bprop = _bprop(signature) if compiled else None
     primitive = kind(native.library_path("cpu"), signature, bprop, dtypes, compiled, tensor_count)
     position = {name: index for index, name in enumerate([*inputs, *extra, *signature.outputs])}
 
@@ -91,21 +101,16 @@ def _primitive(
     return primitive
 
 
-def _eager_numbers(numbers: Tensor) -> tuple[int, ...]:
-    return tuple(numbers.asnumpy().tolist())
-
-
-def _bprop(signature: Signature, compiled: bool) -> Callable[..., Any]:
+def _bprop(signature: Signature) -> Callable[..., Any]:
     operator = OPERATORS[signature.operator]
     backward, constants, count = operator.backward, signature.settings, len(signature.dtypes)
     unpack = signature.unpacker()
-    read = tensor_to_tuple if compiled else _eager_numbers
 
     def plain(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
         return backward(inputs, constants, out, dout)
 
     def with_carried(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
-        return backward(inputs[:count], unpack(read(inputs[count])), out, dout) + (None, None)
+        return backward(inputs[:count], unpack(tensor_to_tuple(inputs[count])), out, dout) + (None, None)
 
     arity, gradients = (count + 2, with_carried) if signature.carried else (count, plain)
-    return as_bprop(arity, gradients, compiled)
+    return as_bprop(arity, gradients)

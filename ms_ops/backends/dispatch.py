@@ -10,11 +10,14 @@ from mindspore import Parameter, Tensor, bfloat16, float32, ops
 
 from ..core.call import Argument, Call, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
+from ..core.precision import Precision, casts_for
 from ..core.routes import Launch
 from ..core.settings import parse_settings
 from . import cpu, native
 from .ascend import routing
 from .ascend.dynamic import at_full_rank, checked_first
+from .autograd import recorded
+from .casting import shielded, with_casts
 from .private_api import Planner, device_target, dtype_name
 
 Arguments = tuple[Argument, ...]
@@ -37,24 +40,44 @@ def launcher(planner: Planner) -> Launch:
     return run
 
 
-def plan_eager(operator: Operator, direct: bool, tensors: Any, settings: Any) -> Launch:
+def plan_eager(
+    operator: Operator, direct: bool, tensors: Any, settings: Any, precision: Precision | None = None
+) -> Launch:
+    """A user's call has a `precision`. One operator's call of another has none, and is never cast."""
     parsed = parse_settings(operator, settings)
-    return _eager_plan(operator, direct, _described(tensors), parsed, device_target())
+    return _eager_plan(operator, direct, _described(tensors), parsed, device_target(), precision)
 
 
 def plan_compiled(operator: Operator, direct: bool, arguments: Arguments, settings: Sequence[Any]) -> Launch:
     return _compiled_plan(operator, direct, arguments, parse_settings(operator, settings), device_target())
 
 
+def eager_arguments(tensors: Any) -> Arguments:
+    return tuple(map(_argument, _described(tensors)))
+
+
 def eager_call(operator: Operator, tensors: Any, settings: Any) -> Call:
     """Checks an eager call without running it."""
-    parsed = parse_settings(operator, settings)
-    return resolve(operator, [_argument(each) for each in _described(tensors)], parsed)
+    return resolve(operator, eager_arguments(tensors), parse_settings(operator, settings))
+
+
+def run_eagerly(operator: Operator, precision: Precision, launch: Launch, tensors: Any, settings: Any) -> Any:
+    """Applies the mixed-precision contract to a `launch` that has no plan."""
+    casts = casts_for(operator, eager_arguments(tensors), precision)
+    return shielded(precision, with_casts(casts, launch))(tensors, settings)
 
 
 @functools.lru_cache(4096)
-def _eager_plan(operator: Operator, direct: bool, described: Any, settings: Any, device: str) -> Launch:
-    return _plan(resolve(operator, [_argument(each) for each in described], settings), False, direct, device)
+def _eager_plan(
+    operator: Operator, direct: bool, described: Any, settings: Any, device: str, precision: Precision | None
+) -> Launch:
+    arguments = tuple(map(_argument, described))
+    casts = None if precision is None else casts_for(operator, arguments, precision)
+    call = resolve(operator, casts.applied_to(arguments) if casts else arguments, settings)
+    launch = _plan(call, False, direct, device)
+    if not operator.composition:
+        launch = recorded(call, launch)
+    return launch if precision is None else shielded(precision, with_casts(casts, launch))
 
 
 @functools.lru_cache(4096)
@@ -73,7 +96,7 @@ def _only_into_a_parameter(operator: Operator, launch: Launch) -> Launch:
     message = (
         f"{operator.label}: in a graph {operator.inputs[0].name} must be a Parameter, got a view or another Tensor, "
         "where the write would be lost. Auto-parallel hands over a copy too, unless shard() gives the Parameter's "
-        "own layout."
+        "own layout, and so does a model cast by to_float, unless the Parameter is passed by position."
     )
 
     def checked(tensors: Any, settings: Any) -> Any:
@@ -114,7 +137,17 @@ def _plan(call: Call, compiled: bool, direct: bool, device: str) -> Launch:
 
 def _described(tensors: Any) -> Any:
     """The quickest key that decides the plan."""
+    for each in tensors:
+        if getattr(each, "init", None) is not None and isinstance(each, Tensor):
+            _initialise(each)
     return tuple([(each.dtype, each.shape) if isinstance(each, Tensor) else type(each) for each in tensors])
+
+
+def _initialise(tensor: Tensor) -> None:
+    """As a Cell does with its Parameters. A kernel would read leftover memory."""
+    tensor.init_data()
+    if tensor.has_init:
+        raise ValueError(f"ms_ops: {getattr(tensor, 'name', 'a tensor')} has no values yet; load or initialise it")
 
 
 def _argument(described: tuple[Any, Sequence[int]] | type) -> Argument:

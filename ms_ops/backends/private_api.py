@@ -1,4 +1,4 @@
-"""Every use of MindSpore's private API."""
+"""MindSpore's private API for primitives. Only modules whose names start with `private_` use such API."""
 
 from __future__ import annotations
 
@@ -59,6 +59,11 @@ def is_recording_gradients() -> bool:
     return _pynative_executor.requires_grad()
 
 
+def wait_for_eager_calls() -> None:
+    """Raises the error of a kernel that has failed."""
+    _pynative_executor.sync()
+
+
 def is_part_of_another(tensor: ms.Tensor) -> bool:
     """Whether a Custom primitive would be handed a copy of it."""
     return bool(tensor.size) and (tensor._need_contiguous() or tensor.untyped_storage().size() > tensor.nbytes)
@@ -68,18 +73,18 @@ def soc_version() -> str:
     return _context.get_ascend_soc_version()
 
 
-class _CompileTimePrimitive(ops.PrimitiveWithInfer):
+class CompileTimePrimitive(ops.PrimitiveWithInfer):
     """A graph evaluates this while it compiles. MindSpore would take two of one name for the same one."""
 
     _numbers = itertools.count()
 
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name}_{next(self._numbers)}")
+    def __init__(self, name: str, numbered: bool = True) -> None:
+        super().__init__(f"{name}_{next(self._numbers)}" if numbered else name)
         self.set_const_prim(True)  # not `constexpr_prim`, which fills a full-size dummy for every tensor argument
         self.add_prim_attr("forbid_reuse_result", True)  # an answer may depend on the device and the parallel mode
 
 
-class _TrueInGraphs(_CompileTimePrimitive):
+class _TrueInGraphs(CompileTimePrimitive):
     def __init__(self, eagerly: Callable[..., bool]) -> None:
         super().__init__("true_in_graphs")
         self._eagerly = eagerly
@@ -126,7 +131,7 @@ def _setting(dtype: Any, value: Any) -> Any:
     return UNKNOWN if is_integral else NotATensor(f"a variable {dtype_name(dtype)}")
 
 
-class Planner(_CompileTimePrimitive):
+class Planner(CompileTimePrimitive):
     """`planner(settings, *tensors)` is the function that carries out such a call.
 
     Eagerly it is `eager(tensors, settings)`. In a graph it is `compiled(arguments, settings)`, evaluated once while the
@@ -194,14 +199,15 @@ class HostCheck(_PrebuiltCustom):
 class DeclaredCustom(_PrebuiltCustom):
     """A Custom primitive whose outputs follow from a signature.
 
-    A `compiled` one infers through C++, which graphs need and which would slow an eager call.
+    A `compiled` one infers through C++, which graphs need and which would slow an eager call. An eager one has no bprop,
+    because it runs inside the autograd function of `autograd`.
     """
 
     def __init__(
         self,
         library: str,
         signature: Signature,
-        bprop: Callable[..., Any],
+        bprop: Callable[..., Any] | None,
         output_dtypes: Sequence[str],
         compiled: bool,
         tensor_count: int,
@@ -241,7 +247,7 @@ class AnyShapeCustom(DeclaredCustom):
                 outputs = _run_op(self, "Custom", arguments)
             finally:
                 _one_graph_for_all_shapes(False)
-            _pynative_executor.sync()
+            wait_for_eager_calls()
         return outputs
 
 
@@ -254,7 +260,7 @@ class AclnnCustom(DeclaredCustom):
         aclnn_function: str,
         c_types: list[str],
         signature: Signature,
-        bprop: Callable[..., Any],
+        bprop: Callable[..., Any] | None,
         output_dtypes: Sequence[str],
         compiled: bool,
     ) -> None:

@@ -30,6 +30,9 @@ class Input:
     ranks: Sequence[int]
     optional: bool = False
     written: bool = False  # in place; only the first input may be
+    precise: bool = False  # mixed precision never rounds it, and it may be float32 beside half precision
+    # The inputs whose gradients depend on its values, if not all do. Otherwise autograd does not keep it.
+    saved_for: tuple[str, ...] | None = None
     grows_at_end: bool = False  # where axes of size 1 can be added without changing its meaning
 
 
@@ -82,13 +85,14 @@ class Kernel:
 
     `inputs` and `outputs` name a tensor for each of the kernel's slots, or None for an unused slot; left empty, they
     are the operator's own. `settings` gives each kernel setting the name of one of the operator's, a constant, or
-    a function of all of the operator's.
+    a function of all of the operator's. A kernel that `checks_contents` may refuse what a tensor holds.
     """
 
     name: str
     inputs: tuple[str | None, ...] = ()
     outputs: tuple[str | None, ...] = ()
     settings: Mapping[str, str | int | Callable[[Mapping[str, Any]], int]] = field(default_factory=dict)
+    checks_contents: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +101,8 @@ class Operator:
 
     `rule` sees a call whose ranks are known. `check` sees it with the inputs' sizes bound; it refuses what the names
     cannot express and derives the other sizes. `backward(tensors, settings, outputs, gradients)` returns one gradient
-    or None per input, and has to compile in graph mode. A `variadic` operator takes any number of its one input.
+    or None per input, and has to compile in graph mode. It may read integer outputs, but not float ones, which the
+    caller is free to overwrite. A `variadic` operator takes any number of its one input.
     `on_window(tensors, settings, (start, end))` does the work of one window of the rule's windowed dimension.
     """
 

@@ -9,6 +9,7 @@ import mindspore as ms
 from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
+from ..backends.private_capture import indivisible
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
 from ..core.routes import Aclnn, Detour, Routes, Target
@@ -30,7 +31,7 @@ def _rounds_repeatedly(call: Call, target: Target) -> bool:
 
 
 def _widened(tensors: Any, settings: Any) -> Tensor:
-    return local_add_n([each.astype(ms.float32) for each in tensors], ()).astype(tensors[0].dtype)
+    return local_add_n(tuple([each.astype(ms.float32) for each in tensors]), ()).astype(tensors[0].dtype)
 
 
 def _builtin(tensors: Any, settings: Any) -> Tensor:
@@ -51,7 +52,7 @@ _ROUTES = Routes(
 )
 ADD_N = Operator(
     "add_n",
-    inputs=(Input("tensors", (*FLOATS, "int32", "int64"), range(9)),),
+    inputs=(Input("tensors", (*FLOATS, "int32", "int64"), range(9), saved_for=()),),
     variadic=True,
     linear=True,
     outputs=(Output("sum", like="tensors[0]"),),
@@ -68,9 +69,10 @@ def _members(tensors: Any) -> tuple[Tensor, ...]:
         raise TypeError("add_n: tensors must be a tuple or list of Tensors, got one Tensor")
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"add_n: tensors must be a tuple or list of Tensors, got {tensors}")
-    return tuple(tensors)
+    return (*tensors,)  # In a graph, `tuple(a_list)` and indexing give the values from before an in-place write.
 
 
+@indivisible
 def add_n(tensors: Sequence[Tensor]) -> Tensor:
     """Adds tensors elementwise in one pass. Half-precision inputs are summed in float32 and rounded once.
 

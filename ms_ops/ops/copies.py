@@ -6,12 +6,14 @@ from typing import Any
 
 from mindspore import Parameter, Tensor, ops
 
-from ..backends.dispatch import bind, eager_call
+from ..backends.casting import eager_precision
+from ..backends.dispatch import bind, eager_call, run_eagerly
 from ..backends.private_api import inplace_copy, is_compiling, is_part_of_another, is_recording_gradients, no_gradients
+from ..backends.private_capture import indivisible
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
 from ..core.routes import Aclnn, Routes, composed
-from ..parallel.graph import distributed
+from ..parallel.graph import CellOptions, distributed
 from ..parallel.sharded_cell import ShardedCell
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -39,7 +41,7 @@ def _copied_in_place(tensors: Any, settings: Any) -> Tensor:
 
 TENSOR_MOVE = Operator(
     "tensor_move",
-    inputs=(Input("x", _DTYPES, range(9)),),
+    inputs=(Input("x", _DTYPES, range(9), precise=True, saved_for=()),),
     outputs=(Output("y", like="x"),),
     rule=_rule,
     kernel=Kernel("tensor_move"),
@@ -62,7 +64,8 @@ ASSIGN = Operator(
 _local_move, _move, _assign = bind(TENSOR_MOVE), distributed(TENSOR_MOVE), distributed(ASSIGN)
 
 
-def _assign_eagerly(ref: Tensor, value: Tensor) -> None:
+def _assign_eagerly(tensors: Any, settings: Any) -> None:
+    ref, value = tensors
     if isinstance(ref, Tensor) and is_part_of_another(ref):
         raise ValueError(
             "assign: ref must be a whole tensor, got a view of part of one, or in another order. MindSpore would lose "
@@ -77,13 +80,15 @@ def _assign_eagerly(ref: Tensor, value: Tensor) -> None:
         ref.copy_(_local_move((value,), ()) if is_part_of_another(value) else value)
 
 
+@indivisible
 def _assigned(ref: Tensor, value: Tensor, arguments: Any) -> Tensor:
     if is_compiling():
         return ops.depend(ref, _assign((ref, value), arguments))
-    _assign_eagerly(ref, value)
+    run_eagerly(ASSIGN, eager_precision(CellOptions(*arguments).cast_to), _assign_eagerly, (ref, value), ())
     return ref
 
 
+@indivisible
 def tensor_move(x: Tensor) -> Tensor:
     """Copies a tensor, bit for bit, into fresh contiguous memory. Its gradient is the identity.
 
@@ -105,6 +110,7 @@ def tensor_move(x: Tensor) -> Tensor:
     return _move((x,), ())
 
 
+@indivisible
 def assign(ref: Tensor, value: Tensor) -> Tensor:
     """Overwrites `ref` with `value`. The two may overlap. No gradient reaches `value`.
 
@@ -163,4 +169,4 @@ class Assign(ShardedCell):
 
     def on_shards(self, ref: Tensor, value: Tensor) -> Tensor:  # type: ignore[override]
         """Overwrites this rank's shard. Every split is allowed and no rank needs another's."""
-        return assign(ref, value)
+        return _assigned(ref, value, self._arguments)

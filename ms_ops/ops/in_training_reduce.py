@@ -9,6 +9,7 @@ import mindspore as ms
 from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
+from ..backends.private_capture import indivisible
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, Setting, numbered_axes
 from ..core.routes import composed
@@ -82,6 +83,7 @@ IN_TRAINING_REDUCE_GRAD = replace(
 _reduce, _reduce_grad = distributed(IN_TRAINING_REDUCE), bind(IN_TRAINING_REDUCE_GRAD)
 
 
+@indivisible
 def in_training_reduce_v2(x: Tensor, data_format: str = "NCHW") -> tuple[Tensor, Tensor]:
     """Sums `x` and its squares over the spatial axes, for each sample and channel. Nothing is divided.
 

@@ -11,6 +11,7 @@ import mindspore as ms
 from mindspore import Tensor, mint
 
 from ..backends.dispatch import bind
+from ..backends.private_capture import indivisible
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, Setting, numbered_axes
 from ..core.routes import composed
@@ -19,6 +20,7 @@ from ..parallel.graph import distributed
 from ..parallel.sharded_cell import ShardedCell
 
 _RANKS = range(1, 9)
+_LEAST_EPSILON = 1.18e-38  # just above the least normal float32
 
 
 def _axis(value: Any) -> tuple[int, ...]:
@@ -30,6 +32,8 @@ def _epsilon(value: Any) -> float:
         raise TypeError("a float")
     if not abs(float(value)) <= 3.4e38:
         raise ValueError("finite in float32")
+    if 0 < value < _LEAST_EPSILON:
+        raise ValueError(f"0 or at least {_LEAST_EPSILON:.3g}, below which float32 cannot hold a sum of squares")
     return float(value)
 
 
@@ -102,6 +106,7 @@ L2_NORMALIZE_GRAD = replace(
 _l2_normalize, l2_normalize_grad = distributed(L2_NORMALIZE), bind(L2_NORMALIZE_GRAD)
 
 
+@indivisible
 def l2_normalize(x: Tensor, axis: int | Sequence[int], epsilon: float = 1e-4) -> Tensor:
     """Divides by the L2 norm over `axis`: `x / sqrt(max(sum(x * x), epsilon))`, computed in float32.
 
@@ -115,7 +120,7 @@ def l2_normalize(x: Tensor, axis: int | Sequence[int], epsilon: float = 1e-4) ->
 
     Raises:
         TypeError: If a type or dtype is unsupported.
-        ValueError: If the rank is 0 or above 8, an axis is out of range, or `epsilon` is not finite.
+        ValueError: If the rank is 0 or above 8, an axis is out of range, or float32 cannot hold `epsilon`.
 
     Examples:
         >>> import mindspore as ms, ms_ops

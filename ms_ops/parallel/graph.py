@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 from mindspore import ops
 
-from ..backends import carried, dispatch
+from ..backends import carried, casting, dispatch
 from ..backends.arity import with_arity
 from ..backends.dispatch import Arguments, Launch
 from ..backends.inference import Signature, to_mindspore
@@ -22,33 +22,64 @@ from ..backends.private_api import (
     tensors_are_already_local,
     tuple_to_tensor,
 )
+from ..backends.private_capture import indivisible, is_tracing
 from ..backends.tuples import as_tuple, bare_if_single, pairwise
 from ..core.call import Call, resolve
 from ..core.declaration import Operator
+from ..core.precision import Precision
 from ..core.settings import parse_settings
 from .engine import Sharding, shard
 from .groups import group_of, world
 from .strategy import Strategy
 
 
+class CellOptions(NamedTuple):
+    """What follows the settings when a Cell makes the call."""
+
+    strategy: str | None = None
+    cast_to: str | None = None
+
+
 @functools.cache
 def distributed(operator: Operator) -> Launch:
-    """Like `bind`, for tensors as the user's program sees them. The strategy may follow the settings as text."""
+    """Like `bind`, for tensors as the user's program sees them. CellOptions may follow the settings."""
     count = len(operator.settings)
 
     def eager(tensors: Any, settings: Any) -> Launch:
-        return dispatch.plan_eager(operator, False, tensors, settings[:count])
+        precision = casting.eager_precision(CellOptions(*settings[count:]).cast_to if settings[count + 1 :] else None)
+        launch = dispatch.plan_eager(operator, False, tensors, settings[:count], precision)
+        if is_tracing():
+            return _as_one_graph(run, len(tensors), parse_settings(operator, settings[:count]), precision)
+        return launch
 
-    def compiled(arguments: Arguments, settings: Sequence[Any]) -> Launch:
+    def for_the_cards(arguments: Arguments, settings: Sequence[Any]) -> Launch:
         is_automatic = ms.get_auto_parallel_context("parallel_mode") in ("semi_auto_parallel", "auto_parallel")
         if not is_automatic or tensors_are_already_local():
             return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
         parsed = parse_settings(operator, settings[:count])
         rank, size = world()
         cards = size // ms.get_auto_parallel_context("pipeline_stages")
-        return _plan(operator, arguments, parsed, next(iter(settings[count:]), None), rank, cards)
+        return _plan(operator, arguments, parsed, CellOptions(*settings[count:]).strategy, rank, cards)
 
-    return dispatch.launcher(Planner(f"distribute_{operator.name}", eager, compiled))
+    with_casts = casting.in_graphs(operator, for_the_cards)
+
+    def compiled(arguments: Arguments, settings: Sequence[Any]) -> Launch:
+        return with_casts(arguments, settings, CellOptions(*settings[count:]).cast_to)
+
+    run = indivisible(dispatch.launcher(Planner(f"distribute_{operator.name}", eager, compiled)))
+    return run
+
+
+@functools.lru_cache(1024)
+def _as_one_graph(run: Launch, count: int, settings: tuple[Any, ...], precision: Precision) -> Launch:
+    """For a trace, which would record the eager primitives: they have no bprop, and their sizes are fixed."""
+    arguments = (*settings, *CellOptions(cast_to=precision.cast_to))
+
+    def call(tensors: Any) -> Any:
+        return run(tensors, arguments)
+
+    graph = ms.jit(with_arity(count, call))  # which takes over the amp strategy of its first call
+    return casting.shielded(Precision(cast_to=precision.cast_to), lambda tensors, settings: graph(*tensors))
 
 
 @functools.lru_cache(4096)
@@ -94,7 +125,7 @@ def _plan(operator: Operator, arguments: Any, settings: Any, strategy: str | Non
     morph.shard(layouts(call.inputs) + (sharding.mesh.layout(((),)),) * has_variables, layouts(call.outputs))
 
     def launch(tensors: Any, settings: Any) -> Any:
-        inputs = tuple(tensors)[: len(present)]
+        inputs = tensors[: len(present)]
         if has_variables:
             inputs = inputs + (tuple_to_tensor(pack(settings), ms.int64),)
         return morph(*inputs)

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from mindspore import nn
 
+from ..backends.casting import eager_precision
+from ..backends.dispatch import run_eagerly
+from ..backends.private_capture import indivisible_cell
+from ..backends.private_precision import CAST_FLAGS
 from ..core.declaration import OPERATORS, Operator
 from ..core.settings import parse_settings
 from .eager import run_on_shards
+from .graph import CellOptions
 from .strategy import Strategy, parse_strategy
 
 _Cell = TypeVar("_Cell", bound="ShardedCell")
 
 
+@indivisible_cell
 class ShardedCell(nn.Cell):
     """Holds checked settings and no primitive, so it copies, pickles and adds nothing to a checkpoint."""
+
+    _cast_to: str | None = None
 
     def __init__(self, operator: Operator, *settings: Any, per_rank: bool = False) -> None:
         super().__init__()
@@ -28,7 +37,21 @@ class ShardedCell(nn.Cell):
 
     def _use(self, strategy: Strategy) -> None:
         self._strategy = strategy.dumps()
-        self._arguments = (*self._settings, self._strategy)  # what `distributed` takes
+        self._arguments = (*self._settings, *CellOptions(self._strategy, self._cast_to))  # what `distributed` takes
+
+    def add_flags(self: _Cell, **flags: Any) -> _Cell:
+        """Keeps the flags of `to_float` from MindSpore, which would round every tensor that the Cell is given."""
+        chosen = [dtype for flag, dtype in CAST_FLAGS.items() if flags.pop(flag, False)]
+        if chosen:
+            self._cast_to = chosen[0]
+            self._use(Strategy.loads(self._strategy))
+        return super().add_flags(**flags)
+
+    def __setstate__(self, state: Any) -> None:
+        """In a pickle of version 1, MindSpore has the flags of `to_float`."""
+        super().__setstate__(state)
+        flags = self.get_flags()
+        self.add_flags(**{flag: flags.pop(flag) for flag in CAST_FLAGS if flag in flags})
 
     def shard(self: _Cell, in_strategy: Sequence[Any] | None, out_strategy: Sequence[Any] | None = None) -> _Cell:
         """Says how the tensors are split over the cards, for auto-parallel and for `on_shards`.
@@ -59,4 +82,9 @@ class ShardedCell(nn.Cell):
             if len(tensors) > len(operator.inputs):
                 raise TypeError(f"{operator.label}: on_shards takes {len(operator.inputs)} tensors, got {len(tensors)}")
             tensors += (None,) * (len(operator.inputs) - len(tensors))
-        return run_on_shards(operator, tensors, self._settings, Strategy.loads(self._strategy))
+        return self._run_on_shards(tensors, self._settings)
+
+    def _run_on_shards(self, tensors: Sequence[Any], settings: Sequence[Any]) -> Any:
+        operator, strategy = OPERATORS[self._operator_name], Strategy.loads(self._strategy)
+        launch = functools.partial(run_on_shards, operator, strategy=strategy)
+        return run_eagerly(operator, eager_precision(self._cast_to), launch, tensors, settings)

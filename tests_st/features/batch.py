@@ -5,37 +5,38 @@ import itertools
 import numpy as np
 
 from tests_st.harness.arrays import assert_close, dtype_of, is_float, to_array, to_parameter, to_tensor, widen
-from tests_st.harness.jobs import Gradient
+from tests_st.harness.jobs import Call, Gradient
 from tests_st.harness.script import Script
+from tests_st.harness.table import map_tensors
 
 
 class Batch:
     """`model` is a Cell from all the calls' inputs to all their outputs. What a call overwrites is its Parameter."""
 
-    def __init__(self, calls):
-        self.calls = calls
+    def __init__(self, calls, share_inputs=False):
+        """With `share_inputs`, the float inputs of a call that are shaped alike are one tensor."""
+        self.calls = calls = [_with_equal_inputs(call) for call in calls] if share_inputs else calls
         self.gradients = [Gradient(call) for call in calls]
         self.inputs, self.sources, self.written = [], [], {}
+        self.places = []  # for each call, where each of its differentiable inputs is
         script, held, lines = Script(), {}, []
         for number, call in enumerate(calls):
-            names = []
+            names, place_of = [], {}
             for at, array in enumerate(call.inputs):
                 if at in call.overwritten:
                     self.written[call] = held[f"state{number}"] = to_parameter(array)
                     names.append(f"self.state{number}")
                     continue
-                self.sources += [len(self.inputs)] * (at in call.differentiable)
-                names.append(f"t{len(self.inputs)}")
-                self.inputs.append(array)
+                place = place_of.setdefault(id(array), len(self.inputs))
+                if place == len(self.inputs):
+                    self.sources += [place] * (at in call.differentiable)
+                    self.inputs.append(array)
+                names.append(f"t{place}")
+            self.places.append([place_of[id(call.inputs[at])] for at in call.differentiable])
             if call.cell is not None:
                 held[f"cell{number}"] = call.cell
             lines.append(f"y{number} = {call.expression(names, repr, f'self.cell{number}')}")
-        # Times 1, because a graph that returns a Parameter gives its latest value.
-        outputs = [
-            f"y{number}[{at}]{' * 1' if call.overwritten else ''}"
-            for number, call in enumerate(calls)
-            for at in range(len(call.expected))
-        ]
+        outputs = [f"y{number}[{at}]" for number, call in enumerate(calls) for at in range(len(call.expected))]
         script.source(
             "class Model(nn.Cell):",
             "    def __init__(self, held):",
@@ -60,7 +61,7 @@ class Batch:
         terms = [f"(outputs[{at}].astype(ms.float32) * weights{at}).sum()" for at in self.targets]
         forward = f"{script.constant(model)}({', '.join(inputs)})"
         if not self.sources:
-            return script.load(script.function(inputs, f"return {forward}, ()"))
+            return script.load(script.function(inputs + weights, f"return {forward}, ()"))
         loss = script.function(inputs + weights, f"outputs = {forward}", f"return {' + '.join(terms)}, outputs")
         gradient = f"ms.value_and_grad({loss}, {tuple(self.sources)}, has_aux=True)"
         step = script.function(
@@ -82,11 +83,44 @@ class Batch:
             if call.overwritten:
                 _compare(to_array(self.written[call]), call.expected[0], call.dtypes[0], precision, call.label)
 
-    def check_gradients(self, gradients, precision, dtype=None):
-        gradients = iter(gradients)
-        for each in self.gradients:
-            for at, expected in enumerate(each.expected):
-                _compare(to_array(next(gradients)), expected, dtype or each.dtypes[at], precision, f"{at}: {each.label}")
+    def check_gradients(self, gradients, precision):
+        by_place = dict(zip(self.sources, gradients, strict=True))
+        for gradient, places in zip(self.gradients, self.places, strict=True):
+            for place in set(places):
+                expected = sum(each for each, at in zip(gradient.expected, places, strict=True) if at == place)
+                label = f"{gradient.label} for input {places.index(place)}"
+                _compare(to_array(by_place[place]), expected, dtype_of(self.inputs[place]), precision, label)
+
+    def of_floats(self):
+        """The model as a function from its differentiable inputs to its float outputs."""
+        script = Script()
+        inputs = [f"t{at}" if at in self.sources else script.constant(each) for at, each in enumerate(self.tensors())]
+        body = f"outputs = {script.constant(self.model)}({', '.join(inputs)})"
+        result = f"return {', '.join(f'outputs[{at}]' for at in self.targets)}"
+        return script.load(script.function([inputs[at] for at in self.sources], body, result))
+
+    def check_slopes(self, slopes, tangents):
+        """Each float output's derivative along `tangents`, against a central difference of the reference."""
+        slopes, tangent_of = iter(slopes), dict(zip(self.sources, tangents, strict=True))
+        for gradient, places in zip(self.gradients, self.places, strict=True):
+            call, moved = gradient.job, []
+            for step in (1e-5, -1e-5):
+                point = call.exact_inputs
+                for at, place in zip(call.differentiable, places, strict=True):
+                    point[at] = point[at] + step * widen(tangent_of[place])
+                moved.append(call.reference(point))
+            for at in gradient.targets:
+                expected = (moved[0][at] - moved[1][at]) / 2e-5
+                _compare(to_array(next(slopes)), expected, call.dtypes[at], None, f"slope {at} of {call.label}")
+
+
+def _with_equal_inputs(call):
+    first = {}
+
+    def shared(array):
+        return first.setdefault(array.shape, array) if is_float(dtype_of(array)) else array
+
+    return Call(call.operator, {name: map_tensors(shared, value) for name, value in call.arguments.items()}, call.cell)
 
 
 def _compare(actual, expected, dtype, precision, label):

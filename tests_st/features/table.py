@@ -11,10 +11,12 @@ from mindspore.common.initializer import Initializer, initializer
 from mindspore.nn.utils import no_init_parameters
 
 from tests_st.features.batch import Batch
-from tests_st.harness.arrays import assert_close, dtype_of, is_float, to_array, to_tensor, widen
+from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
-from tests_st.harness.running import check, context_for, unknown_sizes
+from tests_st.harness.running import check, context_for
+from tests_st.harness.table import map_tensors
 
+PRECISE = ("cos", "sin", "probs", "permuted_probs_grad")
 FLOATS = (ms.float32, ms.float16, ms.bfloat16)
 
 
@@ -50,7 +52,10 @@ def around(wrap, precision=None, output_dtype=None):
 
 
 def scaled(tensors, factor):
-    return tuple([each * factor if each.dtype in FLOATS else each for each in tensors])
+    results = ()
+    for at in range(len(tensors)):  # A graph's lists lose in-place writes.
+        results += (tensors[at] * factor if tensors[at].dtype in FLOATS else tensors[at],)
+    return results
 
 
 # Mixed precision
@@ -58,7 +63,10 @@ def scaled(tensors, factor):
 
 def in_cast_model(dtype):
     def output_dtype(call, at):
-        keeps_its_own = call.operator.output_dtypes[at] in ("int32", "float32", "ref", "cos", "sin", "probs")
+        source = call.operator.output_dtypes[at]
+        if source in PRECISE and dtype == "float32":
+            return dtype
+        keeps_its_own = source in ("int32", "float32", "ref", *PRECISE) or call.operator.name == "tensor_move"
         return call.dtypes[at] if keeps_its_own else dtype
 
     return output_dtype
@@ -116,10 +124,14 @@ def captured(**options):
     return around(wrap)
 
 
+def unknown_first_size(tensor):
+    return ms.Tensor(shape=[None, *tensor.shape[1:]], dtype=tensor.dtype)
+
+
 def with_dynamic_shapes(calls, mode):
     batch = Batch(calls)
     batch.model.construct = ms.jit(batch.model)
-    batch.model.set_inputs(*map(unknown_sizes, batch.tensors()))
+    batch.model.set_inputs(*map(unknown_first_size, batch.tensors()))
     outputs, gradients = batch.both_ways(batch.model)(*batch.tensors(), *batch.weights())
     batch.check_outputs(outputs, None)
     batch.check_gradients(gradients, None)
@@ -143,9 +155,11 @@ def under_while(model):
     turns = ms.Parameter(ms.Tensor(2.0), name="turns", requires_grad=False)
 
     def forward(*inputs):
-        outputs, left = model(*scaled(inputs, 2)), turns * 1
+        inputs, left = scaled(inputs, 4), turns * 1
+        outputs = model(*inputs)
         while left > 0:
-            outputs, left = model(*scaled(inputs, left)), left - 1
+            inputs, left = scaled(inputs, 0.5), left - 1
+            outputs = model(*inputs)
         return outputs
 
     return forward
@@ -154,27 +168,95 @@ def under_while(model):
 # Writing in place
 
 
-def doubled_in_place(tensor):
-    if tensor.dtype in FLOATS:
-        tensor.copy_(tensor * 2)
-    return tensor
+def doubled_in_place(tensors):
+    for at in range(len(tensors)):
+        if tensors[at].dtype in FLOATS:
+            tensors[at].copy_(tensors[at] * 2)
+    return tensors
 
 
 def input_written_before(model):
     def forward(*inputs):
-        halves = scaled(inputs, 0.5)
-        for each in halves:
-            doubled_in_place(each)
-        return model(*halves)
+        return model(*doubled_in_place(scaled(inputs, 0.5)))
 
     return forward
 
 
 def result_written_after(model):
     def forward(*inputs):
-        return scaled(tuple([doubled_in_place(each) for each in model(*inputs)]), 0.5)
+        return scaled(doubled_in_place(model(*inputs)), 0.5)
 
     return forward
+
+
+# Transforms
+
+
+def variant(call, factor):
+    """The same call on other values. Powers of two keep them exact."""
+
+    def changed(array):
+        return cast(widen(array) * factor, dtype_of(array)) if is_float(dtype_of(array)) else array
+
+    return Call(call.operator, {name: map_tensors(changed, value) for name, value in call.arguments.items()}, call.cell)
+
+
+def mapped(calls, mode):
+    batches = Batch(calls), Batch([variant(call, -0.5) for call in calls])
+    stacked = [to_tensor(np.stack(pair)) for pair in zip(*(batch.inputs for batch in batches), strict=True)]
+    weights = [ops.stack([each, each]) for each in batches[0].weights()]
+    step = compiled(batches[0].both_ways(ms.vmap(batches[0].model)), mode)
+    outputs, gradients = step(*stacked, *weights)
+    for at, batch in enumerate(batches):
+        batch.check_outputs([each[at] for each in outputs], None)
+        batch.check_gradients([each[at] for each in gradients], None)
+
+
+def forward_mode(calls, mode):
+    batch, rng = Batch(calls), np.random.default_rng(0)
+    tangents = [draw(rng, batch.inputs[at].shape, "float32") for at in batch.sources]
+    primals = tuple(to_tensor(batch.inputs[at]) for at in batch.sources)
+    _, slopes = ms.jvp(batch.of_floats(), primals, tuple(map(to_tensor, tangents)))
+    batch.check_slopes(slopes if isinstance(slopes, tuple) else [slopes], tangents)
+
+
+def second_order(calls, mode):
+    check([Gradient(Gradient(call)) for call in calls if call.differentiable], mode)
+
+
+# Unusual inputs
+
+
+def passed_twice(calls, mode):
+    batch = Batch(calls, share_inputs=True)
+    outputs, gradients = compiled(batch.both_ways(batch.model), mode)(*batch.tensors(), *batch.weights())
+    batch.check_outputs(outputs, None)
+    batch.check_gradients(gradients, None)
+
+
+class Given(Initializer):
+    def __init__(self, values):
+        super().__init__()
+        self.values = values
+
+    def _initialize(self, array):
+        array[...] = self.values
+
+
+def uninitialised(calls, mode):
+    """The Parameters belong to no Cell, which would initialise them."""
+    batch = Batch(calls)
+    with no_init_parameters():
+        held = [
+            ms.Parameter(initializer(Given(array), array.shape, tensor.dtype), name=f"input_{at}")
+            if at in batch.sources
+            else tensor
+            for at, (array, tensor) in enumerate(zip(batch.inputs, batch.tensors(), strict=True))
+        ]
+    assert all(held[at].has_init for at in batch.sources)
+    outputs, gradients = compiled(batch.both_ways(batch.model), mode)(*held, *batch.weights())
+    batch.check_outputs(outputs, None)
+    batch.check_gradients(gradients, None)
 
 
 FEATURES = [
@@ -187,9 +269,16 @@ FEATURES = [
     Feature("non-reentrant recompute", recomputed(use_reentrant=False), modes=("pynative",)),
     Feature("lazy_inline", around(Reused), modes=("jit",)),
     *(Feature(f"{how} capture", captured(capture_mode=how), ("pynative",)) for how in ("ast", "bytecode", "trace")),
+    Feature("bytecode capture of one graph", captured(capture_mode="bytecode", fullgraph=True), ("pynative",)),
     Feature("dynamic shapes under an eager gradient", with_dynamic_shapes, modes=("pynative",)),
     Feature("if", around(under_if), modes=("jit",)),
     Feature("while", around(under_while), modes=("jit",)),
     Feature("input written before", around(input_written_before)),
     Feature("result written after", around(result_written_after)),
+    Feature("vmap", mapped, leaves_out=("assign",)),
+    Feature("jvp", forward_mode, modes=("pynative",), leaves_out=("assign",)),
+    Feature("second order", second_order),
+    Feature("one tensor passed twice", passed_twice),
+    Feature("uninitialised Parameters", uninitialised),
+    Feature("bfloat16", around(lambda model: model, "bfloat16"), dtype="bfloat16"),
 ]

@@ -66,7 +66,7 @@ def assert_close(actual, expected, dtype, *, rounded_once=True, precision=None, 
         assert actual is None, f"{label}: expected None"
         return
     assert actual is not None, f"{label}: got None"
-    assert (dtype_of(actual), actual.shape) == (dtype, expected.shape), label
+    assert (dtype_of(actual), actual.shape) == (dtype, expected.shape), f"{label}: {actual.dtype}{actual.shape}"
     if not is_float(dtype):
         np.testing.assert_array_equal(actual, expected, err_msg=label)
         return

@@ -68,14 +68,14 @@ class Call(Job):
             for name, value in self.arguments.items()
         }
 
-    def _reference(self, inputs):
+    def reference(self, inputs):
         result = self.operator.reference(**self.bind(inputs))
         outputs = result if isinstance(result, tuple) else (result,)
         return [None if output is None else np.asarray(output) for output in outputs]
 
     @cached_property
     def expected(self):
-        return self._reference(self.exact_inputs)
+        return self.reference(self.exact_inputs)
 
     @property
     def dtypes(self):
@@ -83,7 +83,7 @@ class Call(Job):
         return [named.get(source, source) for source in self.operator.output_dtypes]
 
     def weighted_sum(self, inputs, weights):
-        outputs = self._reference(inputs)
+        outputs = self.reference(inputs)
         return sum(np.vdot(weight, outputs[position]) for position, weight in weights.items())
 
     def expression(self, inputs, spelled, cell=None):
@@ -92,6 +92,8 @@ class Call(Job):
         tensors = {name: repr(value) for name, value in bound.items() if name in self.input_names}
         if self.cell is None:
             passed = (f"{name}={tensors.get(name) or spelled(value)}" for name, value in bound.items())
+            if self.overwritten:  # A cast model would hand over a copy of a Parameter that is passed by name.
+                passed = (tensors.get(name) or spelled(value) for name, value in bound.items())
             call = f"{self.operator.module}.{self.operator.name}({_listed(passed)})"
         else:
             call = f"{cell or spelled(self.cell)}({_listed(tensors.values())})"

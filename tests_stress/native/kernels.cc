@@ -6,6 +6,7 @@
 #include "cases/nsa.h"
 #include "cases/reductions.h"
 #include "cases/rope.h"
+#include "cpu/buffers.h"
 #include "cpu/runtime/registry.h"
 
 extern "C" const ms_ops::KernelEntry __start_ms_ops_kernels[], __stop_ms_ops_kernels[];
@@ -36,11 +37,17 @@ const std::map<std::string, Case> kCases = {
     {"tensor_move", TensorMove},
 };
 
-ms_ops::Kernel under_test;
+std::string name_under_test;
+
+// As MindSpore's entry point runs it.
+void RunChecked(const ms_ops::Call &call) {
+  ms_ops::CheckBuffers(name_under_test, call);
+  ms_ops::FindKernel(name_under_test)(call);
+}
 
 // The control: the real kernel, with one bit of one element wrong. In a float, that is 2 or 64 steps.
 void SlightlyWrong(const ms_ops::Call &call) {
-  under_test(call);
+  RunChecked(call);
   const ms_ops::Tensor &out = call.outputs[0];
   const int bytes = BytesOf(out.dtype);
   if (out.size()) static_cast<unsigned char *>(out.data)[(out.size() - 1) * bytes] ^= bytes == 2 ? 2 : 64;
@@ -69,13 +76,14 @@ void Overrun() {
 bool Passes(const std::string &name, uint64_t seed, const Shape &calls) {
   const auto found = kCases.find(name);
   if (found == kCases.end()) return std::printf("%s: this kernel has no case\n", name.c_str()), false;
-  under_test = ms_ops::FindKernel(name);
+  name_under_test = name;
   for (char letter : name) seed = seed * 131 + letter;
   for (Scale scale : {Scale::kSmall, Scale::kMedium, Scale::kLarge}) {
     for (int64_t call = 0; call < calls[static_cast<int>(scale)]; ++call) {
-      Trial trial(under_test, ++seed, scale);
+      Trial trial(RunChecked, ++seed, scale);
       try {
         found->second(trial);
+        if (trial.small()) trial.RunWithABufferSpoiled();
       } catch (const Failure &failure) {
         std::printf("%s: %s\n", name.c_str(), failure.what());
         return trial.Describe(), false;

@@ -98,6 +98,21 @@ class Trial final : public ms_ops::Call {
   void Run() {
     if (const std::string refusal = Launch(); !refusal.empty()) throw Failure("refused: " + refusal);
   }
+  // Runs the call again with one buffer of another dtype, or smaller. It may be refused, and must stay in bounds.
+  void RunWithABufferSpoiled() {
+    std::vector<ms_ops::Tensor> &tensors = OneIn(2) ? inputs : outputs;
+    ms_ops::Tensor &tensor = tensors[Below(tensors.size())];
+    if (!tensor.present()) return;
+    Shape shape(tensor.shape, tensor.shape + tensor.rank);
+    DType dtype = tensor.dtype;
+    if (shape.empty() || OneIn(2)) {
+      dtype = OneOf({FloatType(), IndexType(), DType::kBool});
+    } else if (int64_t &extent = shape[Below(shape.size())]; extent > 0) {
+      extent = Below(extent);
+    }
+    tensor = Written(Allocate(dtype, shape)).tensor();
+    Launch();
+  }
   void ExpectRefusal(const std::string &words) {
     const std::string refusal = Launch();
     if (refusal.find(words) == std::string::npos) throw Failure("wanted '" + words + "', got '" + refusal + "'");

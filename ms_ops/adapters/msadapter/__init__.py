@@ -12,6 +12,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ...backends.private_api import is_compiling
+from ...backends.private_capture import indivisible
 from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
 from ...ops.nsa.functions import nsa_compress
 from ...ops.rope.functions import rotary_position_embedding
@@ -20,11 +21,13 @@ from .private_api import patch_for_0_1_0
 __all__ = ["npu_moe_token_permute", "npu_moe_token_unpermute", "npu_nsa_compress", "npu_rotary_mul", "patch_for_0_1_0"]
 
 
+@indivisible
 def npu_rotary_mul(self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half") -> Tensor:
     """`ms_ops.rotary_position_embedding`, where `r1` is the cosine and `r2` the sine."""
     return _call(rotary_position_embedding, self, r1, r2, rotary_mode)
 
 
+@indivisible
 def npu_moe_token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None, padded_mode: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -32,6 +35,7 @@ def npu_moe_token_permute(
     return _call(moe_token_permute, tokens, indices, num_out_tokens, padded_mode)
 
 
+@indivisible
 def npu_moe_token_unpermute(
     permuted_tokens: Tensor,
     sorted_indices: Tensor,
@@ -43,6 +47,7 @@ def npu_moe_token_unpermute(
     return _call(moe_token_unpermute, permuted_tokens, sorted_indices, probs, padded_mode, restore_shape)
 
 
+@indivisible
 def npu_nsa_compress(
     input: Tensor, weight: Tensor, compress_block_size: int, compress_stride: int, *, actual_seq_len: Sequence[int]
 ) -> Tensor:

@@ -48,7 +48,7 @@ def plan(call: Call, aclnn: Aclnn, compiled: bool) -> Callable[[Any, Any], Any]:
     variadic, (has_scratch, single, start, end) = call.operator.variadic, _selection(wanted, len(outputs))
 
     def launch(tensors: Any, settings: Any) -> Any:
-        inputs = (tuple(tensors),) if variadic else tensors
+        inputs = (tensors,) if variadic else tensors
         results = primitive(*(inputs + trailing), text)
         if has_scratch:
             return results[start] if single else results[start:end]
@@ -76,14 +76,11 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
     no_gradients, (has_scratch, single, start, end) = (None,) * (arity - count), _selection(wanted, len(dtypes))
 
     def gradients(inputs: tuple[Any, ...], out: Any, dout: Any) -> tuple[Any, ...]:
-        settings = constants if compiled else Signature.in_text(inputs[-1]).settings
         if variadic:
-            members = backward(inputs[0], settings, out, dout)
-            # Eagerly, MindSpore would read a pair that starts with a tuple as gradients of inputs and of weights.
-            return ((members,) if compiled else members) + no_gradients
+            return (backward(inputs[0], constants, out, dout),) + no_gradients
         if has_scratch:
             out, dout = (out[start], dout[start]) if single else (out[start:end], dout[start:end])
-        return backward(inputs[:count], settings, out, dout) + no_gradients
+        return backward(inputs[:count], constants, out, dout) + no_gradients
 
     # MindSpore aborts on a None tensor, and turns a None array into the same null pointer.
     tensor_types = [C_TYPES["tensor" if dtype else "ints"] for dtype in (*signature.dtypes, None)[: arity - 1]]
@@ -92,7 +89,7 @@ def _primitive(signature: Signature, dtypes: tuple[str, ...], wanted: tuple[int,
         aclnn.function,
         [*([C_TYPES["tensors"]] if variadic else tensor_types), C_TYPES["text"], *[C_TYPES["out"]] * len(dtypes)],
         signature,
-        as_bprop(arity, gradients, compiled),
+        as_bprop(arity, gradients) if compiled else None,
         dtypes,
         compiled,
     )

@@ -114,11 +114,11 @@ def at_full_rank(call: Call, run: Launch) -> Launch:
     models = tuple(of_any_rank.get(each.like, -1) for each in call.operator.outputs)
 
     def launch(tensors: Any, settings: Any) -> Any:
-        given = tuple(tensors)
-        results = as_tuple(run(pairwise(ops.reshape, given[:count], shapes(given, settings)) + given[count:], settings))
+        reshaped = pairwise(ops.reshape, tensors[:count], shapes(tensors, settings))
+        results = as_tuple(run(reshaped + tensors[count:], settings))
         like: tuple[Any, ...] = ()
         for index in models:
-            like = like + (None if index < 0 else given[index],)
+            like = like + (None if index < 0 else tensors[index],)
         return bare_if_single(pairwise(_shaped_like, results, like))
 
     return launch

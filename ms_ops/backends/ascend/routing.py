@@ -35,14 +35,14 @@ def plan(call: Call, compiled: bool, direct: bool) -> Launch:
     if detour := detour_for(call, direct):
         _log(call.operator.label, detour)
         run = checked_first(call, unpadded(call, detour.build(call)))
-        return padded(call, differentiable_as(call, run, compiled))
+        return padded(call, differentiable_as(call, run) if compiled else run)
 
     function = call.operator.ascend.aclnn
     if function is None or this_target().lacks_function(call):
         raise RuntimeError(f"{call.operator.label}: this CANN has no {function and function.function}; upgrade CANN")
     launch = aclnn.plan(call, function, compiled)
     if not call.is_static():
-        launch = differentiable_as(call, unless_empty(call, launch, unpadded(call, _when_empty(call))), compiled)
+        launch = differentiable_as(call, unless_empty(call, launch, unpadded(call, _when_empty(call))))
     return padded(call, launch)
 
 

@@ -125,7 +125,7 @@ COMBINE = composite(
         Input("rows", FLOATS, (2,)),
         Input("sorted_indices", ("int32",), (1,)),
         Input("kept", ("bool",), ROUTING.ranks),
-        Input("probs", FLOATS, ROUTING.ranks, optional=True),
+        Input("probs", FLOATS, ROUTING.ranks, optional=True, precise=True),
     ),
     settings=SETTINGS,
     outputs=(Output("combined", like="rows"),),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mindspore import Tensor
 
+from ...backends.private_capture import indivisible
 from ...parallel.graph import distributed
 from . import operators
 
@@ -19,6 +20,7 @@ _unpermute_with_ep = distributed(operators.UNPERMUTE_WITH_EP)
 _unpermute_with_ep_grad = distributed(operators.UNPERMUTE_WITH_EP_GRAD)
 
 
+@indivisible
 def moe_token_permute(
     tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None, padded_mode: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -49,6 +51,7 @@ def moe_token_permute(
     return _permute((tokens, indices), (num_out_tokens, padded_mode))
 
 
+@indivisible
 def moe_token_permute_grad(
     permuted_grad: Tensor, sorted_indices: Tensor, num_topk: int = 1, padded_mode: bool = False
 ) -> Tensor:
@@ -77,6 +80,7 @@ def moe_token_permute_grad(
     return _permute_grad((permuted_grad, sorted_indices), (num_topk, padded_mode))
 
 
+@indivisible
 def moe_token_unpermute(
     permuted_tokens: Tensor,
     sorted_indices: Tensor,
@@ -111,6 +115,7 @@ def moe_token_unpermute(
     return _unpermute((permuted_tokens, sorted_indices, probs), (padded_mode, restore_shape))
 
 
+@indivisible
 def moe_token_unpermute_grad(
     permuted_tokens: Tensor,
     unpermuted_grad: Tensor,
@@ -148,6 +153,7 @@ def moe_token_unpermute_grad(
     return _unpermute_grad(tensors, (padded_mode, restore_shape))
 
 
+@indivisible
 def moe_token_permute_with_ep(
     tokens: Tensor, indices: Tensor, probs: Tensor | None = None, *, row_range: Sequence[int], padded_mode: bool = False
 ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -178,6 +184,7 @@ def moe_token_permute_with_ep(
     return _permute_with_ep((tokens, indices, probs), (row_range, padded_mode))
 
 
+@indivisible
 def moe_token_permute_with_ep_grad(
     permuted_grad: Tensor,
     sorted_indices: Tensor,
@@ -215,6 +222,7 @@ def moe_token_permute_with_ep_grad(
     return _permute_with_ep_grad(tensors, (num_topk, row_range, padded_mode))
 
 
+@indivisible
 def moe_token_unpermute_with_ep(
     permuted_tokens: Tensor,
     sorted_indices: Tensor,
@@ -251,6 +259,7 @@ def moe_token_unpermute_with_ep(
     return _unpermute_with_ep((permuted_tokens, sorted_indices, probs), (num_topk, row_range, padded_mode))
 
 
+@indivisible
 def moe_token_unpermute_with_ep_grad(
     unpermuted_grad: Tensor,
     sorted_indices: Tensor,

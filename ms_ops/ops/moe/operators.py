@@ -113,15 +113,17 @@ def _unpermute_grad_on_window(tensors: Any, settings: Any, window: tuple[int, in
 
 
 _moe = partial(Operator, rule=rule, check=check)
-_from_zero = partial(Kernel, settings={"first_row": 0})
-_windowed = partial(Kernel, settings={"first_row": "row_range"})
+_from_zero = partial(Kernel, settings={"first_row": 0}, checks_contents=True)
+_windowed = partial(Kernel, settings={"first_row": "row_range"}, checks_contents=True)
 
-_TOKENS = Input("tokens", FLOATS, (2,))
-_INDICES = Input("indices", ("int32", "int64"), (1, 2), grows_at_end=True)
+_TOKENS = Input("tokens", FLOATS, (2,), saved_for=())
+_INDICES = Input("indices", ("int32", "int64"), (1, 2), saved_for=(), grows_at_end=True)
 _SORTED = Input("sorted_indices", ("int32",), (1,))
 _PERMUTED = Input("permuted_tokens", FLOATS, (2,))
 _PERMUTED_GRAD = Input("permuted_grad", FLOATS, (2,))
-_PROBS = Input("probs", FLOATS, (2,), optional=True)
+_PROBS = Input("probs", FLOATS, (2,), optional=True, precise=True)
+_SORTED_PROBS = Input("probs", "tokens", (1, 2), optional=True, precise=True, saved_for=(), grows_at_end=True)
+_SORTED_PROBS_GRAD = Input("permuted_probs_grad", "permuted_grad", (1,), optional=True, precise=True)
 _SORT_OUTPUTS = (Output("permuted", like="tokens"), Output("sorted_indices", dtype="int32"))
 _UNPERMUTED = Output("unpermuted", like="permuted_tokens")
 _D_TOKENS = Output("d_tokens", like="permuted_grad")
@@ -170,7 +172,7 @@ UNPERMUTE_GRAD = _moe(
 )
 PERMUTE_WITH_EP = _moe(
     "moe_token_permute_with_ep",
-    inputs=(_TOKENS, _INDICES, Input("probs", "tokens", (1, 2), optional=True, grows_at_end=True)),
+    inputs=(_TOKENS, _INDICES, _SORTED_PROBS),
     settings=(ROW_RANGE, PADDED_MODE),
     outputs=(*_SORT_OUTPUTS, Output("permuted_probs", like="tokens", needs="probs")),
     kernel=_windowed("moe_permute"),
@@ -179,7 +181,7 @@ PERMUTE_WITH_EP = _moe(
 )
 PERMUTE_WITH_EP_GRAD = _moe(
     "moe_token_permute_with_ep_grad",
-    inputs=(_PERMUTED_GRAD, _SORTED, Input("permuted_probs_grad", "permuted_grad", (1,), optional=True)),
+    inputs=(_PERMUTED_GRAD, _SORTED, _SORTED_PROBS_GRAD),
     settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
     outputs=(_D_TOKENS, Output("d_probs", like="permuted_grad", needs="permuted_probs_grad")),
     kernel=_windowed("moe_combine", ("permuted_grad", "sorted_indices", None, "permuted_probs_grad")),

@@ -132,6 +132,7 @@ route = bind(
                 "capacity": lambda settings: settings["capacity"] or 0,
                 "first_expert": lambda settings: local_experts(settings).start,
             },
+            checks_contents=True,
         ),
         ascend=composed("CANN has no function for it", _composed, also_when_empty=True),
         backward=_no_gradient,

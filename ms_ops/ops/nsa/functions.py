@@ -7,7 +7,7 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...parallel.eager import run_on_shards
+from ...backends.private_capture import indivisible
 from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
 from ...parallel.strategy import Strategy
@@ -16,6 +16,7 @@ from .operators import COMPRESS, COMPRESS_GRAD
 _compress, _compress_grad = distributed(COMPRESS), distributed(COMPRESS_GRAD)
 
 
+@indivisible
 def nsa_compress(
     input: Tensor,
     weight: Tensor,
@@ -56,6 +57,7 @@ def nsa_compress(
     return _compress((input, weight), (compress_block_size, compress_stride, actual_seq_len, act_seq_len_type, layout))
 
 
+@indivisible
 def nsa_compress_grad(
     output_grad: Tensor,
     input: Tensor,
@@ -129,8 +131,7 @@ class NsaCompress(ShardedCell):
 
     def on_shards(self, input: Tensor, weight: Tensor, actual_seq_len: Sequence[int] | None = None) -> Any:  # type: ignore[override]
         """As for every Cell, and takes `actual_seq_len` as the call does."""
-        settings = _with_ends(self._settings, actual_seq_len)
-        return run_on_shards(COMPRESS, (input, weight), settings, Strategy.loads(self._strategy))
+        return self._run_on_shards((input, weight), _with_ends(self._settings, actual_seq_len))
 
 
 def _with_ends(settings: tuple[Any, ...], actual_seq_len: Sequence[int] | None) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from mindspore import Tensor, mint, ops
 
 from ...backends.dispatch import Launch, bind
 from ...backends.private_api import device_target
+from ...backends.private_capture import indivisible
 from ...core.call import Call
 from ...core.declaration import FLOATS, Dim, Input, Kernel, Operator, Output, Rule, Setting, composite
 from ...core.routes import composed
@@ -81,7 +82,7 @@ _checked_positions = bind(
         inputs=(_POSITION_IDS, Input("cos", FLOATS, (2, 3))),
         outputs=(Output("checked", dtype="int64"),),
         rule=_ids_rule,
-        kernel=Kernel("checked_positions"),
+        kernel=Kernel("checked_positions", checks_contents=True),
         ascend=composed("checking the ids would make the host wait for the card", lambda call: _as_int64),
         backward=_no_gradients,
     )
@@ -151,8 +152,8 @@ APPLY_ROTARY = composite(
     inputs=(
         Input("q", FLOATS, (3, 4)),
         Input("k", "q", (3, 4)),
-        Input("cos", FLOATS, (2, 3)),
-        Input("sin", "cos", (2, 3)),
+        Input("cos", FLOATS, (2, 3), precise=True),
+        Input("sin", "cos", (2, 3), precise=True),
         Input("position_ids", _POSITION_IDS.dtypes, _POSITION_IDS.ranks, optional=True),
     ),
     settings=(Setting("layout", one_of(*_LAYOUTS)), *ROPE.settings),
@@ -164,6 +165,7 @@ APPLY_ROTARY = composite(
 _apply_rotary = distributed(APPLY_ROTARY)
 
 
+@indivisible
 def apply_rotary(
     q: Tensor,
     k: Tensor,

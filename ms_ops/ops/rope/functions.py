@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mindspore import Tensor
 
+from ...backends.private_capture import indivisible
 from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
 from .operators import FULL_GRAD, INPUT_GRAD, ROPE
@@ -11,6 +12,7 @@ from .operators import FULL_GRAD, INPUT_GRAD, ROPE
 _rope, _input_grad, _full_grad = map(distributed, (ROPE, INPUT_GRAD, FULL_GRAD))
 
 
+@indivisible
 def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int | str = 0) -> Tensor:
     """Rotates pairs of channels of `x`: `x * cos + rotate(x) * sin`, in one pass. Differentiable in all three.
 
@@ -38,6 +40,7 @@ def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int | s
     return _rope((x, cos, sin), (mode,))
 
 
+@indivisible
 def rotary_position_embedding_grad(
     dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None = None, mode: int | str = 0
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:

@@ -17,6 +17,7 @@ from . import ascend
 
 MODES = ("half", "interleave", "quarter", "interleave-half")
 _RANKS = (3, 4)
+_TABLES = ("cos", "sin")
 
 
 def _rule(call: Call) -> Rule:
@@ -70,7 +71,8 @@ def _full_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: An
 
 
 def _inputs(first: str, *others: str) -> tuple[Input, ...]:
-    return (Input(first, FLOATS, _RANKS), *(Input(name, first, _RANKS) for name in others))
+    rest = (Input(name, first, _RANKS, precise=name in _TABLES) for name in others)
+    return (Input(first, FLOATS, _RANKS, saved_for=_TABLES if first == "x" else None), *rest)
 
 
 ROPE = Operator(

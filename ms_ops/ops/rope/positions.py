@@ -11,6 +11,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...backends.private_api import is_compiling
+from ...backends.private_capture import indivisible
 from ...core.declaration import Setting
 from ...core.settings import integer, integers, parse_setting, positive
 
@@ -50,6 +51,7 @@ def _positions(cu_seqlens: Any, cp_size: Any, cp_rank: Any) -> Tensor:
     return Tensor(np.arange(lengths.sum(), dtype=np.int32) + np.repeat(shifts, lengths), ms.int32)
 
 
+@indivisible
 def packed_positions(cu_seqlens: Sequence[int] | np.ndarray | Tensor, *, cp_size: int = 1, cp_rank: int = 0) -> Tensor:
     """The `position_ids` of packed sequences, for `apply_rotary` with the layout "TND".
 

@@ -35,7 +35,8 @@ inline void TensorMove(Trial &t) {
 
 // Both tensors are stretches of one array, so they may be apart, overlap either way round, or be the same.
 inline void Assign(Trial &t) {
-  const Shape shape = t.RandomShape(1);
+  static Shape shape;  // The trial's inputs point at it after this returns.
+  shape = t.RandomShape(1);
   const int64_t size = shape[0], gap = t.OneOf({size, size, t.Between(0, size), int64_t{0}});
   const int64_t to = t.OneOf({int64_t{0}, gap}), from = gap - to;
   Array &both = t.Written(t.RawInput(AnyType(t), {size + gap}));

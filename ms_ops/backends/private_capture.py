@@ -1,0 +1,34 @@
+"""MindSpore's private API for the ways in which it reads a program, other than parsing its source into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from mindspore.graph._parse.resources import convert_object_map
+from mindspore.graph.jit_context import jit_context
+from mindspore.rewrite.common.namespace import _subtree_black_list
+from mindspore.rewrite.parsers.assign_parser import AssignParser
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Cell = TypeVar("_Cell", bound=type)
+
+
+def is_tracing() -> bool:
+    """Whether `jit(capture_mode="trace")` is recording the eager calls."""
+    return jit_context() is not None
+
+
+def indivisible(function: _Function) -> _Function:
+    """Has MindSpore treat a function as it treats its own, rather than follow it into our planning code.
+
+    Bytecode capture then compiles it from its source, and amp O1, which rewrites source, calls it as it is.
+    """
+    convert_object_map[function] = function
+    AssignParser._function_parse_black_list.append(function)
+    return function
+
+
+def indivisible_cell(cell: _Cell) -> _Cell:
+    _subtree_black_list.append(cell)
+    return cell
