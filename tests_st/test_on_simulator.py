@@ -58,8 +58,10 @@ def test_routes_and_arguments(soc):
 def test_each_detour_is_needed(soc):
     run = simulate("--soc", soc, "-m", "tests_st.ascend.detours", soc)
     assert_succeeded(run)
-    passes = json.loads(run.stdout.splitlines()[-1])
-    assert [name for name, passed in passes.items() if passed] == ["control: nothing taken out"]
+    outcomes = json.loads(run.stdout.splitlines()[-1])
+    assert outcomes["control"][0] == 0, outcomes["control"]
+    for case, (status, errors) in zip([case for case in CASES if case.chip == soc], outcomes["without"], strict=True):
+        assert status != 0 and re.search(case.fails_with, errors), f"{case} must fail with {case.fails_with}:\n{errors}"
 
 
 def test_each_detour_has_a_case():
@@ -80,6 +82,11 @@ def test_memory_is_steady_while_a_setting_changes(setting, options, is_steady):
 def test_check_passes_on_a3_with_a_cann_that_has_no_add_n(tmp_path):
     run = simulate("--soc", "910_93", "--cann", "9.0.0", "-m", "ms_ops", "check", "--device", "Ascend", cwd=tmp_path)
     assert_succeeded(run)
-    for line in (r"chip: +910_93", r"CANN: +9.0.0", r"aclnnMoeTokenPermute signature +ok", "detour 'MindSpore's AddN'"):
-        assert re.search(line, run.stdout), run.stdout
+    lines = [r"chip: +910_93", r"CANN: +9\.0\.0", "aclnnMoeTokenPermute signature +ok", "All checks passed"]
+    lines += [
+        " +add_n on Ascend 910_93 takes the detour 'MindSpore's AddN': .*",
+        "rotary.* past the stride .*, eager +ok",
+    ]
+    for line in lines:
+        assert re.search(f"^{line}$", run.stdout, re.MULTILINE), f"{line}\n{run.stdout}"
     assert not list(tmp_path.iterdir())

@@ -117,6 +117,8 @@ CHIP_BEHAVIOUR = [
         161002,
     ),
     ("T([1]).read()", [NAN], [NAN]),
+    ("plan_rope_grad([2, 32, 128, 128], [2, 1, 1, 128])", 0, 0),  # the longest stride that fits
+    ("plan_rope_grad([2, 33, 256, 96], [2, 1, 1, 96])", 0, 0),  # this D has a wide stride
 ]
 
 
@@ -138,6 +140,9 @@ NSA_BEHAVIOUR = [
         # Row 16 is a sequence of its own. With 49 windows a core gets two, and puts the second one there.
         "nsa_grad([16, 17, 769], 769, 48)": [16],
         "nsa_grad([16, 17, 785], 785, 49)": [32],
+        "plan_nsa_grad(16, heads=15, width=16)": 0,
+        "plan_nsa_grad(128, heads=128, width=64)": 0,
+        "plan_nsa_grad(2**17, heads=128, width=256)": 0,
     }.items()
 ]
 
@@ -164,6 +169,9 @@ FATAL = {
     "promises nothing for B, N or S": "rope([2, 1000, 2], [2, 1, 2], 0)",
     "promises nothing for a block size or N over 128": "nsa([144], 1, block=144)",
     "promises nothing for offsets that do not rise to T": "nsa_grad([16], 17, 1)",
+    "a stride over 65535 blocks": "plan_rope_grad([2, 17, 241, 128], [2, 1, 1, 128])",
+    "a repeat count over 255": "plan_nsa_grad(16, heads=16, width=48)",
+    "offsets over 32 bits": "plan_nsa_grad(2**17 + 16, heads=128, width=256)",
     "aclnnErfinvGetWorkspaceSize is not simulated": "call('Erfinv', T([1]), T([1]))",
 }
 

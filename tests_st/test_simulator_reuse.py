@@ -8,7 +8,11 @@ import pytest
 from tests_st.ascend_sim import prototypes
 from tests_st.harness.launching import assert_succeeded, simulate
 
-PRELUDE = "from tests_st.ascend_sim.programs.reuse import *\nT, LARGE, SMALL = Tensor, [100_001], [100_000]\n"
+PRELUDE = """
+from tests_st.ascend_sim.programs.direct import Tensor as T, without_memory
+from tests_st.ascend_sim.programs.reuse import *
+LARGE, SMALL = [100_001], [100_000]
+"""
 BOTH, ONLY_REPEATABLE, NEITHER = (True, True), (True, False), (False, False)
 PLAIN_MOE = [f"MoeToken{name}{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad")]
 FUNCTIONS = {

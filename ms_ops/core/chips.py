@@ -21,6 +21,9 @@ class RopeLayouts:
     alignment_bytes: int = 32
     max_rows_per_position_aligned: int = 8
     min_head_unaligned: int = 80
+    # Mode 0 backward with a head of such a multiple skips the rows that share a table row by a 16-bit count of blocks.
+    narrow_stride_head_multiple: int = 64
+    max_narrow_stride_bytes: int = 65_535 * 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class NsaLimits:
     max_block: int = 128
     max_heads: int = 128
     max_head: int = 256
+    # Backward sums a block's rows and heads with one 8-bit repeat count, unless heads this long make it take fewer.
+    max_backward_repeats: int = 255
+    min_head_with_few_repeats: int = 64
+    max_backward_elements: int = 2**32  # its offsets have 32 bits
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 
 import mindspore as ms
@@ -13,6 +14,7 @@ from ms_ops.core.declaration import OPERATORS as DECLARED
 from tests_st.cases import BY_NAME
 from tests_st.cases.moe import Routing
 from tests_st.cases.nsa import SHORT_IN_THE_MIDDLE, Packing
+from tests_st.cases.rope import backward as rope_grad
 from tests_st.harness.jobs import Call
 from tests_st.harness.running import build_dynamic, check, check_results, context_for, feed, read
 from tests_st.harness.table import Random, Sample
@@ -23,6 +25,7 @@ class Case:
     detour: str
     operator: str
     sample: Sample
+    fails_with: str  # a regular expression for the error output without the detour
     dtype: str = "float32"
     chip: str = "910B"
     dynamic_axis: int | None = None
@@ -49,30 +52,53 @@ def rope(x, table, mode=0):
     return Sample(x=Random(*x), cos=Random(*table), sin=Random(*table), mode=mode)
 
 
+# The call ran, and the comparison of its first output with the reference failed.
+WRONG = r"(?s)^AssertionError: .*output 0 of"
 ROPE, WIDE, DROPPED = "rotary_position_embedding", Routing(2, 513, 3, experts=600), Routing(4, 2, 3, (1, 6))
+NO_ROWS, CANCELLING = Routing(3, 2, 4, (2, 2)), [np.full(5, each, np.float16) for each in (1, 4096, -4096)]
+EMPTY, NO_LAYOUT = "CANN promises nothing for empty tensors", "this chip has no layout for these shapes"
+TOO_LONG, TOO_WIDE, LACKING = "D is too large", "K is over 512", "this CANN has no aclnn"
 CASES = [
-    Case("empty input", "moe_token_unpermute_with_ep", Routing(3, 2, 4, (2, 2)).unpermute_with_ep()),
-    Case("channels reordered", ROPE, rope((3, 2, 8), (3, 1, 8), "quarter")),
-    Case("axes merged", ROPE, rope((2, 3, 4, 8), (2, 3, 1, 8), 1), stand_ins=("tables expanded",)),
-    Case("composed", ROPE, rope((2, 1, 1026), (2, 1, 1026))),
-    Case("composed", ROPE, rope((2, 1, 1026), (2, 1, 1026)), chip="950"),
-    Case("tables expanded", ROPE, rope((2, 3, 4, 8), (2, 1, 4, 8), 1)),
-    Case("tables fitted", ROPE, rope((5, 2, 8), (1, 1, 8)), dynamic_axis=0),
-    Case("widened", "add_n", Sample(tensors=[np.full(5, each, np.float16) for each in (1, 4096, -4096)]), "float16"),
-    Case("MindSpore's AddN", "add_n", Sample(tensors=[Random(5)] * 2), chip="950"),
-    Case("sort and gather", "moe_token_permute", WIDE.permute()),
-    Case("sort and gather", "moe_token_permute_with_ep", Routing(3, 2, 4, (2, 2)).permute_with_ep()),
-    Case("as unpermute", "moe_token_permute_grad", WIDE.permute_grad()),
-    Case("as unpermute", "moe_token_unpermute_with_ep", DROPPED.unpermute_with_ep(), chip="950"),
-    Case("summed outside", "moe_token_unpermute", WIDE.unpermute()),
-    Case("one token per slot", "moe_token_unpermute_grad", WIDE.unpermute_grad()),
-    Case("padded", "moe_token_unpermute_grad", DROPPED.unpermute_grad()),
-    Case("as unpermute's gradient", "moe_token_unpermute_with_ep_grad", WIDE.unpermute_with_ep_grad()),
-    Case("no window", "nsa_compress", Packing((15,)).forward(), "float16"),
-    Case("gathered and summed", "nsa_compress", Packing((16,)).forward()),
-    Case("gathered and summed", "nsa_compress_grad", Packing((24,), block=24).backward(), "float16"),
-    Case("gathered and summed", "nsa_compress", Packing((16,)).forward(), "float16", chip="950"),
-    Case("gathered around a gap", "nsa_compress_grad", SHORT_IN_THE_MIDDLE.backward(), "float16"),
+    Case("empty input", "moe_token_unpermute_with_ep", NO_ROWS.unpermute_with_ep(), EMPTY),
+    Case("channels reordered", ROPE, rope((3, 2, 8), (3, 1, 8), "quarter"), WRONG),
+    Case("axes merged", ROPE, rope((2, 3, 4, 8), (2, 3, 1, 8), 1), NO_LAYOUT, stand_ins=("tables expanded",)),
+    Case("composed", ROPE, rope((2, 1, 1026), (2, 1, 1026)), TOO_LONG),
+    Case("composed", ROPE, rope((2, 1, 1026), (2, 1, 1026)), TOO_LONG, chip="950"),
+    Case("tables expanded", ROPE, rope((2, 3, 4, 8), (2, 1, 4, 8), 1), NO_LAYOUT),
+    Case(
+        "tables expanded",
+        f"{ROPE}_grad",
+        rope_grad((2, 17, 241, 128), (2, 1, 1, 128), with_x=False),
+        "stride over 65535",
+    ),
+    Case("tables fitted", ROPE, rope((5, 2, 8), (1, 1, 8)), NO_LAYOUT, dynamic_axis=0),
+    Case("widened", "add_n", Sample(tensors=CANCELLING), WRONG, "float16"),
+    Case("MindSpore's AddN", "add_n", Sample(tensors=[Random(5)] * 2), LACKING, chip="950"),
+    Case("sort and gather", "moe_token_permute", WIDE.permute(), TOO_WIDE),
+    Case("sort and gather", "moe_token_permute_with_ep", NO_ROWS.permute_with_ep(), EMPTY),
+    Case("as unpermute", "moe_token_permute_grad", WIDE.permute_grad(), "numTopk is over 512"),
+    Case("as unpermute", "moe_token_unpermute_with_ep", DROPPED.unpermute_with_ep(), LACKING, chip="950"),
+    Case("summed outside", "moe_token_unpermute", WIDE.unpermute(), TOO_WIDE),
+    Case("one token per slot", "moe_token_unpermute_grad", WIDE.unpermute_grad(), TOO_WIDE),
+    Case("padded", "moe_token_unpermute_grad", DROPPED.unpermute_grad(), "out of bounds: permuted row"),
+    Case(
+        "as unpermute's gradient",
+        "moe_token_unpermute_with_ep_grad",
+        WIDE.unpermute_with_ep_grad(),
+        "K is not 1 to 512",
+    ),
+    Case("no window", "nsa_compress", Packing((15,)).forward(), "aclnnNsaCompress: empty tensors", "float16"),
+    Case("gathered and summed", "nsa_compress", Packing((16,)).forward(), "the dtype is not float16 or bfloat16"),
+    Case("gathered and summed", "nsa_compress_grad", Packing((24,), block=24).backward(), "multiple of 16", "float16"),
+    Case("gathered and summed", "nsa_compress", Packing((16,)).forward(), LACKING, "float16", chip="950"),
+    Case(
+        "gathered past a counter",
+        "nsa_compress_grad",
+        Packing((32,), block=32, heads=8, width=32).backward(),
+        "repeat count over 255",
+        "float16",
+    ),
+    Case("gathered around a gap", "nsa_compress_grad", SHORT_IN_THE_MIDDLE.backward(), WRONG, "float16"),
 ]
 # These save memory and change no result, so the test of memory.py is the one that fails without them.
 TESTED_ELSEWHERE = {"window moved to row 0", "MindSpore's binding"}
@@ -86,20 +112,27 @@ def take_out(names):
         object.__setattr__(operator, "ascend", replace(operator.ascend, detours=kept))
 
 
-def passes_in_a_child(case, without):
-    """The simulator ends a process that goes out of bounds, so each call gets its own."""
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
-    try:
-        ms.set_device("Ascend")
-        take_out(without)
-        case.run()
-        os._exit(0)
-    finally:
-        os._exit(1)
+def outcome_in_a_child(case, without):
+    """The status and the error output. The simulator ends a process that goes wrong, so each call gets its own."""
+    with tempfile.TemporaryFile("w+") as errors:
+        if child := os.fork():
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            errors.seek(0)
+            return status, errors.read()
+        try:
+            os.dup2(errors.fileno(), sys.stderr.fileno())
+            del os.environ["ASCEND_SIM_FATAL_FILE"]  # so that the simulator's last words come here too
+            ms.set_device("Ascend")
+            take_out(without)
+            case.run()
+            os._exit(0)
+        except Exception as error:
+            print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)
 
 
 if __name__ == "__main__":
     cases = [case for case in CASES if case.chip == sys.argv[1]]
-    results = {repr(case): passes_in_a_child(case, {case.detour, *case.stand_ins}) for case in cases}
-    print(json.dumps({**results, "control: nothing taken out": passes_in_a_child(cases[0], ())}))
+    outcomes = [outcome_in_a_child(case, {case.detour, *case.stand_ins}) for case in cases]
+    print(json.dumps({"without": outcomes, "control": outcome_in_a_child(cases[0], ())}))

@@ -35,6 +35,13 @@ def _beyond_the_kernel(call: Call, target: Target) -> bool:
     )
 
 
+def _overflows_backward(call: Call, target: Target) -> bool:
+    limits, heads, head = target.chip.nsa, call.sizes["heads"], call.sizes["head"]
+    if head < limits.min_head_with_few_repeats and call.sizes["block"] * heads > limits.max_backward_repeats:
+        return True
+    return call.settings["actual_seq_len"][-1] * heads * head > limits.max_backward_elements
+
+
 def _has_a_gap(call: Call, target: Target) -> bool:
     runs = [has_window for has_window, _ in itertools.groupby(window_starts(call), bool)]
     return runs.count(True) > 1
@@ -99,6 +106,12 @@ _DETOURS = (
         _composed,
     ),
 )
+_PAST_A_COUNTER = Detour(
+    "gathered past a counter",
+    "the kernel's repeat count would overflow with this many short heads in a block, or its offsets with this input",
+    _overflows_backward,
+    _composed,
+)
 _AROUND_A_GAP = Detour(
     "gathered around a gap",
     "the kernel may give a short sequence between two longer ones another's gradient",
@@ -125,5 +138,5 @@ BACKWARD = Routes(
         "tensor output_grad, tensor input, tensor weight, input_ints actual_seq_len, int compress_block_size, "
         "int compress_stride, int act_seq_len_type, text layout, out d_input, out d_weight",
     ),
-    (*_DETOURS, _AROUND_A_GAP, _MOVING),
+    (*_DETOURS, _PAST_A_COUNTER, _AROUND_A_GAP, _MOVING),
 )

@@ -32,6 +32,8 @@ class Request:
 
 def accepted(request: Request, limits: RopeLayouts) -> bool:
     """True only if the kernel takes the shapes under every reading of them that it might choose."""
+    if _overflows_a_stride(request, limits):
+        return False
     x, table = request.x, request.table
     full = tuple((order, order) for order, _ in limits.shared)
     tiers = [limits.shared, limits.per_batch + full] if request.mode == 0 else [limits.shared]
@@ -44,6 +46,14 @@ def accepted(request: Request, limits: RopeLayouts) -> bool:
         if any(_matches(form, x, table, surely=True) for _, form in possible):
             return True
     return False
+
+
+def _overflows_a_stride(request: Request, limits: RopeLayouts) -> bool:
+    if not request.backward or request.mode != 0 or request.head % limits.narrow_stride_head_multiple:
+        return False
+    axes = zip(reversed(request.x), reversed(request.table), strict=True)
+    sharing = math.prod(size or math.inf for size, _ in itertools.takewhile(lambda axis: axis[1] == 1, axes))
+    return (sharing - 1) * request.head * request.item_bytes > limits.max_narrow_stride_bytes
 
 
 def _matches(form: str, x: Shape, table: Shape, surely: bool) -> bool:

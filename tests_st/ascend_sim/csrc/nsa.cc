@@ -81,6 +81,16 @@ void CheckUpperLimits(const Geometry& geometry, const aclTensor& input) {
            "a block size or N over 128, or D over 256");
 }
 
+// The backward kernel loads as many rows of a block as fit into a third of its buffer, and sums each of their heads in
+// one repeat of an instruction. It also passes offsets into the input as 32 bits.
+void CheckBackwardFields(const Geometry& geometry, const aclTensor& input) {
+  constexpr int64_t kBufferBytes = (192 - 24) * 1024;
+  const int64_t heads = input.shape[1], fitting = kBufferBytes / 3 / (input.shape[2] * 4) / 16 * 16;
+  const int64_t repeats = fitting < heads ? fitting : std::min(fitting / heads, geometry.block) * heads;
+  Promised(repeats <= UINT8_MAX, "a repeat count over 255 in the weight's gradient");
+  Promised(input.size() <= int64_t{1} << 32, "offsets over 32 bits in the backward pass");
+}
+
 // The first condition that the sizes break, or null. Forward refuses these, and backward does not look.
 const char* Misfit(const Geometry& geometry, const aclTensor& input, const aclTensor& compressed) {
   const Shape& ends = geometry.ends;
@@ -149,6 +159,7 @@ JUDGED(aclnnNsaCompressGrad, const aclTensor* outputGrad, const aclTensor* input
                inputGradOut->shape == input->shape,
            "a weight or a gradient of the wrong shape");
   CheckUpperLimits(geometry, *input);
+  CheckBackwardFields(geometry, *input);
   return [=] {
     const auto dy = Read<float>(*outputGrad), x = Read<float>(*input), w = Read<float>(*weight);
     std::vector<float> dx(x.size()), dw(w.size());

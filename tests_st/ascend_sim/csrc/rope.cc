@@ -95,6 +95,16 @@ void CheckA2Layout(const aclTensor& x, const Shape& cos, int64_t mode, Pass pass
   Promised(documented, "B, N or S beyond the documented limits");
 }
 
+// Mode 0 backward, when D is a multiple of 64, steps from one position to the next by a 16-bit count of 32-byte
+// blocks. That goes wrong once a core has two rows, and the number of cores varies with the card and its settings.
+void CheckBackwardStride(const aclTensor& dy, const Shape& cos) {
+  const int64_t d = dy.shape.back();
+  if (d % 64 != 0 || Product(cos) == d) return;
+  int64_t sharing = 1;  // Neighbouring rows of dy with one row of cos.
+  for (int64_t axis = dy.rank() - 2; axis >= 0 && cos[axis] == 1; --axis) sharing *= dy.shape[axis];
+  Promised((sharing - 1) * d * Width(dy.dtype) / 32 <= UINT16_MAX, "a stride over 65535 blocks in the backward pass");
+}
+
 void CheckShapes(const aclTensor& x, const aclTensor& cos, const aclTensor& sin, int64_t mode, Pass pass) {
   const int status = pass == Pass::kForward ? kInnerError : kTilingError;
   Require(mode >= kHalf && mode <= (Is950() ? kInterleaveHalf : kInterleave), status, "this chip lacks the mode");
@@ -109,6 +119,7 @@ void CheckShapes(const aclTensor& x, const aclTensor& cos, const aclTensor& sin,
   if (Is950()) return;
   CheckA2Layout(x, cos.shape, mode, pass, status);
   Promised(d < 896, "D = 896");
+  if (mode == kHalf && pass != Pass::kForward) CheckBackwardStride(x, cos.shape);
 }
 
 }  // namespace

@@ -100,6 +100,24 @@ def nsa_grad(ends, tokens, windows, block=16, kind=0, layout="TND"):
     return status or np.flatnonzero(np.array(dx.read())[:, 0, 0] == 0).tolist()
 
 
+def without_memory(shape, dtype="float32"):
+    """A tensor as a graph has it while it plans."""
+    return Tensor(shape, dtype=dtype, allocated=False)
+
+
+def plan_rope_grad(dy, cos):
+    """The status of planning dx in mode 0."""
+    inputs, outputs = ([without_memory(shape) for shape in (dy, cos, cos)] for _ in range(2))
+    return Executor("RotaryPositionEmbeddingGrad", *inputs, None, 0, *outputs).status
+
+
+def plan_nsa_grad(tokens, heads, width):
+    """The status of planning one sequence, with a block and a stride of 16."""
+    x, weight = [tokens, heads, width], [16, heads]
+    tensors = [without_memory(shape, "float16") for shape in ([tokens // 16, heads, width], x, weight, x, weight)]
+    return Executor("NsaCompressGrad", *tensors[:3], [tokens], 16, 16, 0, "TND", *tensors[3:]).status
+
+
 def rows(*values):
     """A sortedIndices tensor."""
     return Tensor([len(values)], values, "int32")

@@ -62,8 +62,3 @@ def small_calls():
         "NsaCompress": (*nsa[1:3], [16], "TND", 16, 16, 0, nsa[3]),
         "NsaCompressGrad": (*nsa[:3], [16], 16, 16, 0, "TND", *nsa[4:]),
     }
-
-
-def without_memory(shape, dtype="float32"):
-    """A tensor as a graph has it while it plans."""
-    return Tensor(shape, dtype=dtype, allocated=False)
