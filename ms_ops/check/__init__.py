@@ -7,7 +7,9 @@ import sys
 
 import mindspore as ms
 
-from . import answers, headers, machine, trial
+from . import answers, headers, large, machine, mixed, trial
+
+_LABEL_WIDTH = 70
 
 
 def run(device: str | None) -> bool:
@@ -23,16 +25,16 @@ def run(device: str | None) -> bool:
 
     logging.basicConfig(stream=sys.stdout, format="    %(message)s")
     logging.getLogger("ms_ops").setLevel(logging.INFO)
-    failures = 0
-    if ms.get_context("device_target") == "Ascend":
+    failures, target = 0, ms.get_context("device_target")
+    if target == "Ascend":
         for function, passed, verdict in headers.compare():
-            print(f"{function + ' signature':<52}{verdict}")
+            print(f"{function + ' signature':<{_LABEL_WIDTH}}{verdict}")
             failures += not passed
-    for answer in answers.ANSWERS:
-        for compiled in (False, True):
+    for answer in (*answers.answers(), *large.answers(target), *mixed.answers()):
+        for compiled in answer.compiled:
             problem = trial.problem_with(answer, compiled)
             label = f"{answer.label}, {'jit' if compiled else 'eager'}"
-            print(f"{label:<52}{f'FAILED: {problem}' if problem else 'ok'}", flush=True)
+            print(f"{label:<{_LABEL_WIDTH}}{f'FAILED: {problem}' if problem else 'ok'}", flush=True)
             failures += bool(problem)
     print(f"{failures} checks FAILED" if failures else "All checks passed")
     return not failures

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from mindspore import Parameter, Tensor, ops
 
@@ -67,25 +70,32 @@ def _l2_normalize(x: Tensor) -> Tensor:
     return ms_ops.l2_normalize(x, (0, 2))
 
 
-def _in_training_reduce(x: Tensor) -> Tensor:
-    total, squares = ms_ops.in_training_reduce_v2(x)
-    return total + squares
+def _in_training_reduce(x: Tensor) -> tuple[Tensor, Tensor]:
+    return ms_ops.in_training_reduce_v2(x)
+
+
+def _added(sums: tuple[Tensor, Tensor], x: Tensor) -> Tensor:
+    return sums[0] + sums[1]
 
 
 def _tensor_move(x: Tensor) -> Tensor:
     return ms_ops.tensor_move(x)
 
 
-def _assign() -> Answer:
-    target = Parameter(np.zeros((2, 8), np.float32), name="target", requires_grad=False)
-
-    def ours(x: Tensor) -> Tensor:  # only the last x has a gradient
-        return ms_ops.assign(target, x) - ops.stop_gradient(x) + x
-
-    return Answer("assign", ours, lambda x: x, [(2, 8)])
+def _with_a_gradient(assigned: Tensor, x: Tensor) -> Tensor:
+    return assigned - ops.stop_gradient(x) + x
 
 
-ANSWERS = [
+def _assign(dtype: Any) -> Answer:
+    target = Parameter(np.zeros((2, 8), dtype), name="target", requires_grad=False)
+
+    def ours(x: Tensor) -> Tensor:
+        return ms_ops.assign(target, x)
+
+    return Answer("assign", ours, lambda x: x, [(2, 8)], finish=_with_a_gradient)
+
+
+_STATELESS = [
     *map(_rope, _ROTATIONS),
     Answer("add_n", _add_n, lambda a, b, c: a + b + c, [(2, 8)] * 3),
     Answer("moe_token_permute", _permute, lambda tokens: tokens[_TOKEN_OF_ROW], [(3, 8)]),
@@ -105,7 +115,23 @@ ANSWERS = [
         np.float16,
     ),
     Answer("l2_normalize", _l2_normalize, lambda x: x / np.sqrt((x * x).sum((0, 2), keepdims=True)), [(2, 3, 8)]),
-    Answer("in_training_reduce_v2", _in_training_reduce, lambda x: (x + x * x).sum(2, keepdims=True), [(2, 3, 8)]),
+    Answer(
+        "in_training_reduce_v2",
+        _in_training_reduce,
+        lambda x: (x + x * x).sum(2, keepdims=True),
+        [(2, 3, 8)],
+        output_dtype=np.float32,
+        finish=_added,
+    ),
     Answer("tensor_move", _tensor_move, lambda x: x, [(2, 8)]),
-    _assign(),
 ]
+
+
+def in_dtype(dtype: Any) -> list[Answer]:
+    """Every operator, for inputs of one dtype."""
+    return [replace(answer, dtype=dtype) for answer in (*_STATELESS, _assign(dtype))]
+
+
+def answers() -> list[Answer]:
+    """Every operator, in a dtype that its kernel takes."""
+    return [*_STATELESS, _assign(np.float32)]
