@@ -94,11 +94,13 @@ def test_control_one_lost_element_of_a_gradient_shows(size, words):
 
 
 def test_control_an_operator_that_the_model_casts_fails():
-    doubled = trial.Answer("MindSpore's", lambda x: ms.mint.add(x, x), lambda x: 2 * x, [(4,)])
+    def native(x):
+        return ms.mint.add(x, x)
+
+    doubled = trial.Answer("MindSpore's", native, lambda x: 2 * x, [(4,)])
     assert trial.problem_with(doubled, False) is None
-    for compiled in (False, True):
-        problem = trial.problem_with(mixed.in_a_cast_model(doubled), compiled)
-        assert re.match(r"(?s)\w+Error: .*Float16.*Float32", problem), problem
+    problem = trial.problem_with(mixed.in_a_cast_model(doubled), False)  # a graph casts only a Cell's arguments
+    assert problem.startswith("TypeError: The dtype should be Float16, but got Float32")
 
 
 @pytest.mark.parametrize(("extra", "agrees"), [("", True), ("int64_t axis,", False)])
