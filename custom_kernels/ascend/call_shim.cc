@@ -1,14 +1,15 @@
 // Calls any aclnnXxxGetWorkspaceSize for MindSpore, without CANN's headers and without generated code.
 //
 // The primitive's last input is a text whose first line is the recipe: the operator, the aclnn function, and then one
-// word per C parameter. "t2" is input 2, "o0" output 0, "n" null, "i-3" an integer or bool, "a4,9" an aclIntArray and
-// "sTND" a string. Arrays come this way because MindSpore counts an array input as a tensor, and would then hand a
-// cached executor the wrong index for every output.
+// word per C parameter. "t2" is input 2, "o0" output 0, "n" null, "i-3" an integer or bool, "a4,9" an aclIntArray,
+// "r2" the array of 0 and the number of rows of input 2, and "sTND" a string. Arrays come this way because MindSpore
+// counts an array input as a tensor, and would then hand a cached executor the wrong index for every output.
 #include <dlfcn.h>
 
 #include <array>
 #include <cstdio>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <sstream>
 #include <stdexcept>
@@ -68,12 +69,23 @@ Word Lasting(const std::string &word) {
   return reinterpret_cast<Word>(array);
 }
 
+int64_t RowsOf(const void *tensor) {
+  static const auto get_shape = FromCann<int(const void *, int64_t **, uint64_t *)>("aclGetViewShape");
+  int64_t *shape = nullptr;
+  uint64_t rank = 0;
+  const int status = get_shape(tensor, &shape, &rank);
+  const std::unique_ptr<int64_t[]> owner(shape);
+  if (status != 0 || rank == 0) throw std::runtime_error("aclGetViewShape gave no number of rows");
+  return shape[0];
+}
+
 Word Read(const std::string &word, const std::vector<void *> &inputs, const std::vector<void *> &outputs) {
   switch (word[0]) {
     case 'n': return 0;
     case 'i': return std::stoll(word.substr(1));
     case 't': return reinterpret_cast<Word>(inputs.at(std::stoul(word.substr(1))));
     case 'o': return reinterpret_cast<Word>(outputs.at(std::stoul(word.substr(1))));
+    case 'r': return Lasting("a0," + std::to_string(RowsOf(inputs.at(std::stoul(word.substr(1))))));
     case 'a':
     case 's': return Lasting(word);
     default: throw std::invalid_argument("unknown word in the recipe: " + word);

@@ -82,6 +82,8 @@ void AllAlike(const Call &call) {
   Out(call, 0).Like(first);
 }
 
+void AddFillerRows(const Call &call) { Out(call, 0).Of({In(call, 0).dtype()}); }
+
 void Assign(const Call &call) {
   In(call, 1).Like(In(call, 0));
   Out(call, 0).Of({In(call, 0).dtype()}).Holding(1);
@@ -179,6 +181,7 @@ void NsaCompress(const Call &call) {
 }
 
 constexpr std::pair<std::string_view, void (*)(const Call &)> kChecks[] = {
+    {"add_filler_rows", AddFillerRows},
     {"add_n", AllAlike},
     {"assign", Assign},
     {"checked_positions", CheckedPositions},

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 from mindspore.graph._parse.resources import convert_object_map
+from mindspore.graph.api import _CellGraphExecutor, _JitExecutor
 from mindspore.graph.jit_context import jit_context
 from mindspore.rewrite.common.namespace import _subtree_black_list
 from mindspore.rewrite.parsers.assign_parser import AssignParser
 
+_COMPILERS = (_CellGraphExecutor.compile.__code__, _JitExecutor.compile.__code__)
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _Cell = TypeVar("_Cell", bound=type)
 
@@ -17,6 +21,15 @@ _Cell = TypeVar("_Cell", bound=type)
 def is_tracing() -> bool:
     """Whether `jit(capture_mode="trace")` is recording the eager calls."""
     return jit_context() is not None
+
+
+def current_compilation() -> str | None:
+    """MindSpore's name for the graph that it is compiling, perhaps on another thread."""
+    for innermost in sys._current_frames().values():
+        for frame, _ in traceback.walk_stack(innermost):
+            if frame.f_code in _COMPILERS:
+                return frame.f_locals["phase"]
+    return None
 
 
 def indivisible(function: _Function) -> _Function:

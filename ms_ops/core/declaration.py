@@ -33,6 +33,7 @@ class Input:
     precise: bool = False  # mixed precision never rounds it, and it may be float32 beside half precision
     # The inputs whose gradients depend on its values, if not all do. Otherwise autograd does not keep it.
     saved_for: tuple[str, ...] | None = None
+    may_broadcast: bool = False  # an axis of size 1 stands for any size
     grows_at_end: bool = False  # where axes of size 1 can be added without changing its meaning
 
 
@@ -75,6 +76,7 @@ class Rule:
     summed: tuple[str, ...] = ()
     windowed: str = ""
     per_rank: tuple[str, ...] = ()
+    numbering: str = ""  # the tensor of indices that each such independent call counts from 0
     like: Mapping[str, str] = field(default_factory=dict)
     note: str = ""  # closes the message about a shape that does not fit
 

@@ -52,13 +52,12 @@ def casts_for(operator: Operator, arguments: Sequence[Argument], precision: Prec
     else:
         wanted = _as_the_model_means_them(declared, given, precision, parameters)
         computed = _widened_for_precise_inputs(declared, wanted, is_on)
-    if computed == given:
-        return None
     sources = [None if each.dtype or precision.promotes else each.needs or each.like for each in operator.outputs]
-    return Casts(
+    casts = Casts(
         inputs=tuple(computed[name] if computed.get(name) != given.get(name) else None for name in declared),
         outputs=tuple(wanted[name] if name in wanted and wanted[name] != computed[name] else None for name in sources),
     )
+    return casts if any(casts.inputs + casts.outputs) else None
 
 
 def _leader(declared: Mapping[str, Input], name: str) -> str:

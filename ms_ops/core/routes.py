@@ -37,6 +37,13 @@ class Target(Protocol):
 
 
 @dataclass(frozen=True)
+class AllRowsOf:
+    """The array (0, number of rows) of an input. It is filled in at the launch, so the number need not be known before."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Aclnn:
     """`parameters` lists "<kind> <name>" in C order, with the kinds of C_TYPES.
 

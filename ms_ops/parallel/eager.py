@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from mindspore.mint import distributed
 
 from ..backends.dispatch import eager_call
 from ..backends.outputs import padded, unpadded
-from ..backends.private_api import EagerFunction
+from ..backends.private_api import EagerFunction, any_needs_gradient, is_recording_gradients
 from ..backends.tuples import as_tuple, bare_if_single
 from ..core.call import Call, TensorSpec, resolve
 from ..core.declaration import Operator
@@ -60,7 +61,7 @@ def run_on_shards(operator: Operator, tensors: Sequence[Any], settings: Sequence
     rank, cards = world()
     local = eager_call(operator, tensors, settings)
     _check_equal_windows(local, strategy, rank, cards)
-    sharding = shard(_global_call(local, strategy), strategy, cards)
+    sharding = shard(_global_call(_telling_call(local, tensors, strategy), strategy), strategy, cards)
 
     def across(function: Any, name: str, tensor: Tensor) -> Tensor:
         axes = sharding.partial.get(name)
@@ -90,6 +91,34 @@ def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int)
             )
 
 
+def _telling_call(local: Call, tensors: Sequence[Any], strategy: Strategy) -> Call:
+    """The call of a rank whose shapes show which of the inputs without a strategy are broadcast.
+
+    A shard of size 1 does not show it. The answer decides whose gradients are summed, so all ranks must give the same.
+    """
+    declared = local.operator.inputs_for(len(tensors))
+    unclear = [
+        each.name
+        for each, tensor, entry in itertools.zip_longest(declared, tensors, strategy.inputs[: len(declared)])
+        if each.may_broadcast and entry is None and is_recording_gradients() and any_needs_gradient(tensor)
+    ]
+    if not unclear:
+        return local
+    (rank, cards), (mesh, axes, _) = world(), split_dims(local, strategy)
+    splitting = tuple(name for name in mesh.names if any(name in split for split in axes.values()))
+    if not splitting:
+        return local
+    own = Tensor([size for name in local.inputs for size in local.shape(name)])
+    for theirs in _all_parts(own, mesh.filling(local.operator.label, cards), rank, splitting):
+        sizes = iter(theirs.asnumpy().tolist())
+        arguments = [spec and spec._replace(shape=tuple(next(sizes) for _ in spec.shape or ())) for spec in local.arguments]
+        call = resolve(local.operator, arguments, list(local.settings.values()))
+        is_broadcast = any(1 in call.rule.dims[name] for name in unclear)
+        if not is_broadcast or all(call.sizes.get(dim) != 1 for dim, split in axes.items() if split):
+            return call
+    local.refuse(f"a shard of size 1 does not show whether {unclear[0]} is split or broadcast. Give its strategy.")
+
+
 def _global_call(local: Call, strategy: Strategy) -> Call:
     """The call that these shards make up. A stated split is believed, and an inferred one follows the local shapes."""
     names = [each.name for each in local.operator.inputs_for(len(local.arguments))]
@@ -101,12 +130,7 @@ def _global_call(local: Call, strategy: Strategy) -> Call:
     if left_out := [name for name in local.inputs if name not in stated]:
         mesh, axes, _ = split_dims(local, strategy)
         for name in left_out:
-            dims = local.rule.dims[name]
-            if 1 in dims and any(local.sizes.get(dim) == 1 for dim, split in axes.items() if split):
-                local.refuse(
-                    f"a shard of size 1 does not show whether {name} is split or broadcast. Give its strategy."
-                )
-            parts[name] = [mesh.parts(axes.get(str(dim), ())) for dim in dims]
+            parts[name] = [mesh.parts(axes.get(str(dim), ())) for dim in local.rule.dims[name]]
 
     def whole(name: str) -> TensorSpec:
         shape = local.shape(name)

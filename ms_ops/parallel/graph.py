@@ -30,6 +30,7 @@ from ..core.precision import Precision
 from ..core.settings import parse_settings
 from .engine import Sharding, shard
 from .groups import group_of, world
+from .numbering import check_numbering
 from .strategy import Strategy
 
 
@@ -59,7 +60,9 @@ def distributed(operator: Operator) -> Launch:
         parsed = parse_settings(operator, settings[:count])
         rank, size = world()
         cards = size // ms.get_auto_parallel_context("pipeline_stages")
-        return _plan(operator, arguments, parsed, CellOptions(*settings[count:]).strategy, rank, cards)
+        strategy = CellOptions(*settings[count:]).strategy
+        check_numbering(shard(resolve(operator, arguments, parsed), Strategy.loads(strategy), cards))
+        return _plan(operator, arguments, parsed, strategy, rank, cards)
 
     with_casts = casting.in_graphs(operator, for_the_cards)
 

@@ -46,6 +46,7 @@ class Batch:
             *(f"        {line}" for line in lines),
             f"        return ({', '.join(outputs)},)",
         )
+        self.output_count = len(outputs)
         self.model = script.load("Model")(held)
         starts = [0, *itertools.accumulate(len(call.expected) for call in calls)]
         self.targets = [start + at for start, each in zip(starts, self.gradients, strict=False) for at in each.targets]
@@ -79,7 +80,10 @@ class Batch:
         for call in self.calls:
             for at, expected in enumerate(call.expected):
                 label = f"output {at} of {call.label}"
-                _compare(to_array(next(outputs)), expected, dtype_of_output(call, at), precision, label)
+                output = to_array(next(outputs))
+                # A cast model casts a Parameter that it returns.
+                dtype = dtype_of(output) if call.overwritten else dtype_of_output(call, at)
+                _compare(output, expected, dtype, precision, label)
             if call.overwritten:
                 _compare(to_array(self.written[call]), call.expected[0], call.dtypes[0], precision, call.label)
 

@@ -11,12 +11,14 @@ from mindspore.common.initializer import Initializer, initializer
 from mindspore.nn.utils import no_init_parameters
 
 from tests_st.features.batch import Batch
-from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_tensor, widen
+from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_array, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
 from tests_st.harness.running import check, context_for
+from tests_st.harness.script import Script
 from tests_st.harness.table import map_tensors
 
 PRECISE = ("cos", "sin", "probs", "permuted_probs_grad")
+DROPLESS = "capacity=None"  # whose number of rows depends on the values of a tensor
 FLOATS = (ms.float32, ms.float16, ms.bfloat16)
 
 
@@ -37,12 +39,12 @@ def compiled(function, mode):
     return ms.jit(function) if mode == "jit" else function
 
 
-def around(wrap, precision=None, output_dtype=None):
+def around(wrap, precision=None, output_dtype=None, takes_batch=False):
     """For a feature that wraps the model and changes none of its numbers."""
 
     def run(calls, mode):
         batch = Batch(calls)
-        step = compiled(batch.both_ways(wrap(batch.model)), mode)
+        step = compiled(batch.both_ways(wrap(batch) if takes_batch else wrap(batch.model)), mode)
         for _ in range(2):  # A graph, a trace or a cached executor is used again only the second time.
             outputs, gradients = step(*batch.tensors(), *batch.weights())
             batch.check_outputs(outputs, precision, *filter(None, [output_dtype]))
@@ -61,26 +63,25 @@ def scaled(tensors, factor):
 # Mixed precision
 
 
-def in_cast_model(dtype):
-    def output_dtype(call, at):
-        source = call.operator.output_dtypes[at]
-        if source in PRECISE and dtype == "float32":
-            return dtype
-        keeps_its_own = source in ("int32", "float32", "ref", *PRECISE) or call.operator.name == "tensor_move"
-        return call.dtypes[at] if keeps_its_own else dtype
-
-    return output_dtype
-
-
 def to_float(dtype):
-    return around(lambda model: model.to_float(getattr(ms, dtype)), "float16", in_cast_model(dtype))
+    def run(calls, mode):
+        def output_dtype(call, at):
+            source = call.operator.output_dtypes[at]
+            if source in ("int32", "float32"):
+                return source
+            if mode == "jit":  # MindSpore has cast the model's own arguments.
+                return dtype
+            if call.operator.name == "tensor_move":
+                return call.dtypes[at]
+            return "float32" if source in PRECISE else dtype
+
+        around(lambda model: model.to_float(getattr(ms, dtype)), "float16", output_dtype)(calls, mode)
+
+    return run
 
 
 def amp(level):
-    def output_dtype(call, at):
-        return call.dtypes[at]
-
-    return around(partial(ms.amp.auto_mixed_precision, amp_level=level), "float16", output_dtype)
+    return around(partial(ms.amp.auto_mixed_precision, amp_level=level), "float16" if level in ("O2", "O3") else None)
 
 
 # Recomputing and reusing
@@ -151,18 +152,23 @@ def under_if(model):
     return forward
 
 
-def under_while(model):
-    turns = ms.Parameter(ms.Tensor(2.0), name="turns", requires_grad=False)
-
-    def forward(*inputs):
-        inputs, left = scaled(inputs, 4), turns * 1
-        outputs = model(*inputs)
-        while left > 0:
-            inputs, left = scaled(inputs, 0.5), left - 1
-            outputs = model(*inputs)
-        return outputs
-
-    return forward
+def under_while(batch):
+    """Written out, because a loop cannot carry a tuple."""
+    script, turns = Script(), ms.Parameter(ms.Tensor(2.0), name="turns", requires_grad=False)
+    inputs = [f"t{at}" for at in range(len(batch.inputs))]
+    given, outputs = "".join(f"{each}, " for each in inputs), "".join(f"y{at}, " for at in range(batch.output_count))
+    call = f"{outputs} = {script.constant(batch.model)}({given})"
+    body = (
+        f"{given} = {script.constant(scaled)}(({given}), 4)",
+        call,
+        f"left = {script.constant(turns)} * 1",
+        "while left > 0:",
+        f"    {given} = {script.constant(scaled)}(({given}), 0.5)",
+        f"    {call}",
+        "    left = left - 1",
+        f"return {outputs}",
+    )
+    return script.load(script.function(inputs, *body))
 
 
 # Writing in place
@@ -201,12 +207,13 @@ def variant(call, factor):
     return Call(call.operator, {name: map_tensors(changed, value) for name, value in call.arguments.items()}, call.cell)
 
 
-def mapped(calls, mode):
+def mapped(calls, mode, indices_too=True):
     batches = Batch(calls), Batch([variant(call, -0.5) for call in calls])
-    stacked = [to_tensor(np.stack(pair)) for pair in zip(*(batch.inputs for batch in batches), strict=True)]
-    weights = [ops.stack([each, each]) for each in batches[0].weights()]
-    step = compiled(batches[0].both_ways(ms.vmap(batches[0].model)), mode)
-    outputs, gradients = step(*stacked, *weights)
+    axes = tuple(0 if indices_too or is_float(dtype_of(array)) else None for array in batches[0].inputs)
+    pairs = zip(*(batch.inputs for batch in batches), strict=True)
+    inputs = [to_tensor(pair[0] if axis is None else np.stack(pair)) for pair, axis in zip(pairs, axes, strict=True)]
+    weights = [to_tensor(np.stack([to_array(each)] * 2)) for each in batches[0].weights()]
+    outputs, gradients = compiled(batches[0].both_ways(ms.vmap(batches[0].model, axes)), mode)(*inputs, *weights)
     for at, batch in enumerate(batches):
         batch.check_outputs([each[at] for each in outputs], None)
         batch.check_gradients([each[at] for each in gradients], None)
@@ -272,11 +279,12 @@ FEATURES = [
     Feature("bytecode capture of one graph", captured(capture_mode="bytecode", fullgraph=True), ("pynative",)),
     Feature("dynamic shapes under an eager gradient", with_dynamic_shapes, modes=("pynative",)),
     Feature("if", around(under_if), modes=("jit",)),
-    Feature("while", around(under_while), modes=("jit",)),
+    Feature("while", around(under_while, takes_batch=True), modes=("jit",)),
     Feature("input written before", around(input_written_before)),
     Feature("result written after", around(result_written_after)),
-    Feature("vmap", mapped, leaves_out=("assign",)),
-    Feature("jvp", forward_mode, modes=("pynative",), leaves_out=("assign",)),
+    Feature("vmap", mapped, modes=("pynative",), leaves_out=("assign", DROPLESS)),
+    Feature("vmap of the floats", partial(mapped, indices_too=False), ("jit",), leaves_out=("assign", DROPLESS)),
+    Feature("jvp", forward_mode, modes=("pynative",), leaves_out=("assign", DROPLESS)),
     Feature("second order", second_order),
     Feature("one tensor passed twice", passed_twice),
     Feature("uninitialised Parameters", uninitialised),

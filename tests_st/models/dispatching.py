@@ -20,7 +20,7 @@ ROUTINGS = {
     "nothing routed": np.full((2, 2), -1, np.int32),
 }
 SETTINGS = {
-    "dropless": {},
+    "dropless": {"capacity": None},
     "capacity": {"capacity": 3},
     "local": {"local_experts": (1, 4)},
     "local capacity": {"capacity": 1, "local_experts": (0, 2)},

@@ -53,7 +53,7 @@ def check(routing, settings, dtype="float32", mode="pynative", expect=placement)
         return rows * d_rows, combined * d_combined
 
     wrap = ms.jit if mode == "jit" else lambda function: function
-    backward = gradients_of_dynamic_rows if mode == "jit" and "capacity" not in settings else gradients
+    backward = gradients_of_dynamic_rows if mode == "jit" and not settings.get("capacity") else gradients
     inputs = [*map(to_tensor, arrays[:3]), to_tensor(routing)]
     with context_for(mode):
         *floats, actual_counts, actual_kept = map(to_array, wrap(values)(*inputs))

@@ -17,6 +17,7 @@ namespace {
 using Case = void (*)(Trial &);
 
 const std::map<std::string, Case> kCases = {
+    {"add_filler_rows", AddFillerRows},
     {"add_n", AddN},
     {"assign", Assign},
     {"checked_positions", CheckedPositions},

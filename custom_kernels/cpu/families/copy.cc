@@ -55,6 +55,16 @@ void Assign(const Call &call) {
   std::memset(done.data, 0, ElementBytes(done.dtype));
 }
 
+// matrix -> its first rows, or all of them and then zeros.
+void AddFillerRows(const Call &call) {
+  const Tensor &matrix = call.inputs[0], &resized = call.outputs[0];
+  const Tensor &shorter = matrix.size() < resized.size() ? matrix : resized;
+  CopyTensor(resized, {matrix.data, matrix.dtype, shorter.rank, shorter.shape});
+  const int64_t width = ElementBytes(matrix.dtype), zeros = resized.size() - shorter.size();
+  if (zeros) std::memset(static_cast<char *>(resized.data) + shorter.size() * width, 0, zeros * width);
+}
+
+MS_OPS_KERNEL("add_filler_rows", AddFillerRows);
 MS_OPS_KERNEL("tensor_move", TensorMove);
 MS_OPS_KERNEL("assign", Assign);
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.call import Call
 from ...core.declaration import OPERATORS
-from ...core.routes import C_TYPES, INDEXED, Aclnn
+from ...core.routes import C_TYPES, INDEXED, Aclnn, AllRowsOf
 from .. import native
 from ..bprops import as_bprop
 from ..carried import carried_names
@@ -27,6 +27,8 @@ def _recipe(call: Call, aclnn: Aclnn) -> str:
         if kind in ("tensor", "tensors"):
             return f"t{inputs.index(name)}" if kind == "tensors" or name in call.inputs else "n"
         value = values[name]
+        if isinstance(value, AllRowsOf):
+            return f"r{inputs.index(value.name)}"
         if kind in ("ints", "input_ints"):
             return "n" if value is None else "a" + ",".join(map(str, value))
         return f"s{value}" if kind == "text" else f"i{int(value)}"

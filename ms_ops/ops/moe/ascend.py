@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, mint, ops
+from mindspore import Tensor, mint
 
 from ...backends.ascend.dynamic import element_count, zeros
 from ...backends.ascend.target import this_target
 from ...backends.dispatch import Launch, bind
 from ...core.call import Call
 from ...core.declaration import OPERATORS
-from ...core.routes import Aclnn, Detour, Routes, Target
+from ...core.routes import Aclnn, AllRowsOf, Detour, Routes, Target
 from ...core.settings import UNKNOWN
 
 _PLAIN = (False, None)  # padded_mode and restore_shape
@@ -144,40 +145,50 @@ def _as_unpermute_grad(call: Call) -> Launch:
     return run
 
 
-def _summed_outside(call: Call) -> Launch:
-    unpermute = bind(call.operator)
-
-    def run(tensors: Any, settings: Any) -> Any:
-        rows, sorted_indices, probs = tensors
-        slots = unpermute((rows, sorted_indices, None), _PLAIN).astype(ms.float32)
-        weighted = slots.reshape(probs.shape + (rows.shape[1],)) * probs.astype(ms.float32).reshape(probs.shape + (1,))
-        return mint.sum(weighted, 1).astype(rows.dtype)
-
-    return run
+def _slot_of_each_row(sorted_indices: Tensor, rows: Tensor) -> Tensor:
+    return _inverse(sorted_indices)[: rows.shape[0]]
 
 
-def _one_token_per_slot(call: Call) -> Launch:
-    unpermute_grad = bind(call.operator)
+def _weight_of_each_row(probs: Tensor, slots: Tensor) -> Tensor:
+    every_slot = probs.astype(ms.float32).reshape((element_count(probs.shape), 1))
+    return mint.index_select(every_slot, 0, slots)
+
+
+def _summed_outside(tensors: Any, settings: Any) -> Tensor:
+    """This and the next take memory in proportion to the rows, which may be far fewer than the slots."""
+    rows, sorted_indices, probs = tensors
+    slots = _slot_of_each_row(sorted_indices, rows)
+    weighted = rows.astype(ms.float32) * _weight_of_each_row(probs, slots)
+    total = mint.zeros((probs.shape[0], rows.shape[1]), dtype=ms.float32)
+    return mint.index_add(total, 0, mint.div(slots, probs.shape[1], rounding_mode="floor"), weighted).astype(rows.dtype)
+
+
+def _gathered_by_row(tensors: Any, settings: Any) -> Any:
+    rows, gradient, sorted_indices, probs = tensors
+    slots = _slot_of_each_row(sorted_indices, rows)
+    if probs is None:
+        return mint.index_select(gradient, 0, slots), None
+    upstream = mint.index_select(gradient, 0, mint.div(slots, probs.shape[1], rounding_mode="floor")).astype(ms.float32)
+    d_rows, dots = upstream * _weight_of_each_row(probs, slots), mint.sum(upstream * rows.astype(ms.float32), 1)
+    d_probs = mint.index_add(mint.zeros(sorted_indices.shape, dtype=ms.float32), 0, slots, dots)
+    return d_rows.astype(rows.dtype), d_probs.astype(probs.dtype).reshape(probs.shape)
+
+
+def _needs_gathering_by_row(call: Call, target: Target) -> bool:
+    if _topk_too_large(call, target):
+        return True
+    return _may_drop_rows(call, target) and (
+        target.lacks_function(replace(call, operator=OPERATORS["moe_token_unpermute_first_rows_grad"]))
+        or call.sizes.get("slots", 0) > target.chip.max_sorted_slots
+    )
+
+
+def _as_first_rows(call: Call) -> Launch:
+    first_rows_grad = _operator("unpermute_first_rows_grad")
 
     def run(tensors: Any, settings: Any) -> Any:
         rows, gradient, sorted_indices, probs = tensors
-        (tokens, hidden), slots = gradient.shape, sorted_indices.shape[0]
-        repeated = ops.broadcast_to(gradient.reshape((tokens, 1, hidden)), (tokens, probs.shape[1], hidden))
-        inputs = (rows, repeated.reshape((slots, hidden)), sorted_indices, probs.reshape((slots, 1)))
-        d_rows, d_probs = unpermute_grad(inputs, _PLAIN)
-        return d_rows, d_probs.reshape(probs.shape)
-
-    return run
-
-
-def _padded(call: Call) -> Launch:
-    unpermute_grad = bind(call.operator, direct=True)
-
-    def run(tensors: Any, settings: Any) -> Any:
-        (kept, hidden), slots = tensors[0].shape, tensors[2].shape[0]
-        every_row = mint.cat((tensors[0], mint.zeros((slots - kept, hidden), dtype=tensors[0].dtype)), 0)
-        d_rows, d_probs = unpermute_grad((every_row,) + tensors[1:], _PLAIN)
-        return d_rows[:kept], d_probs
+        return first_rows_grad((gradient, sorted_indices, rows, probs), settings)
 
     return run
 
@@ -221,7 +232,7 @@ UNPERMUTE = Routes(
         "tensor permuted_tokens, tensor sorted_indices, tensor probs, bool padded_mode, ints restore_shape, "
         "out unpermuted",
     ),
-    (Detour("summed outside", _TOPK, _topk_too_large, _summed_outside),),
+    (Detour("summed outside", _TOPK, _topk_too_large, lambda call: _summed_outside),),
 )
 UNPERMUTE_GRAD = Routes(
     Aclnn(
@@ -230,8 +241,13 @@ UNPERMUTE_GRAD = Routes(
         "ints restore_shape, out d_permuted, out d_probs",
     ),
     (
-        Detour("one token per slot", _TOPK, _topk_too_large, _one_token_per_slot),
-        Detour("padded", "with dropped rows the kernel would go out of bounds", _may_drop_rows, _padded),
+        Detour(
+            "gathered by row",
+            f"{_TOPK}, or rows may be dropped and the chip lacks the kernel of the EP form",
+            _needs_gathering_by_row,
+            lambda call: _gathered_by_row,
+        ),
+        Detour("as its EP form", "with dropped rows the kernel would go out of bounds", _may_drop_rows, _as_first_rows),
     ),
 )
 PERMUTE_WITH_EP = Routes(
@@ -262,12 +278,19 @@ UNPERMUTE_WITH_EP = Routes(
     ),
     (_AS_UNPERMUTE, _MOVE_WINDOW),
 )
+_UNPERMUTE_WITH_EP_GRAD = Aclnn(
+    "aclnnMoeTokenUnpermuteWithEpGrad",
+    "tensor unpermuted_grad, tensor sorted_indices, tensor permuted_tokens, tensor probs, bool padded_mode, "
+    "ints restore_shape, ints row_range, int num_topk, out d_permuted, out d_probs",
+    _no_restore_shape,
+)
 UNPERMUTE_WITH_EP_GRAD = Routes(
-    Aclnn(
-        "aclnnMoeTokenUnpermuteWithEpGrad",
-        "tensor unpermuted_grad, tensor sorted_indices, tensor permuted_tokens, tensor probs, bool padded_mode, "
-        "ints restore_shape, ints row_range, int num_topk, out d_permuted, out d_probs",
-        _no_restore_shape,
-    ),
+    _UNPERMUTE_WITH_EP_GRAD,
     (Detour("as unpermute's gradient", _BEYOND, _beyond_the_kernel, _as_unpermute_grad), _MOVE_WINDOW),
+)
+UNPERMUTE_FIRST_ROWS_GRAD = Routes(
+    replace(
+        _UNPERMUTE_WITH_EP_GRAD,
+        values=lambda call: {"row_range": AllRowsOf("permuted_tokens"), "num_topk": call.sizes["top-k"]},
+    )
 )

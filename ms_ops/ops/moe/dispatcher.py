@@ -9,11 +9,13 @@ import mindspore as ms
 from mindspore import Tensor, mint, nn, ops
 
 from ...backends.dispatch import Launch
-from ...backends.private_api import device_target, is_compiling, tensor_to_tuple
+from ...backends.private_api import is_compiling, tensor_to_tuple
+from ...backends.private_capture import indivisible_cell
 from ...core.call import Call
 from ...core.declaration import FLOATS, Input, Output, Rule, composite
 from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
+from .filler_rows import add_filler_rows
 from .operators import permute as permute_first_rows
 from .operators import permute_with_ep, unpermute, unpermute_with_ep
 from .route import ROUTING, SETTINGS, check_settings, choice_dims, derive_sizes, route
@@ -31,6 +33,7 @@ def _rule(call: Call) -> Rule:
         summed=("rows",) if "rows" in call.inputs else (),
         windowed="rows",
         per_rank=("tokens", "slots", "experts"),
+        numbering="sorted_indices",
     )
 
 
@@ -43,17 +46,11 @@ def _check_dispatch(call: Call) -> None:
         sizes["slots"] = sizes["padded tokens"] * sizes["top-k"]
 
 
-def _on_cpu_as_float32(tensor: Tensor) -> Tensor:
-    """A CPU graph can neither join nor slice bfloat16."""
-    return tensor.astype(ms.float32) if tensor.dtype == ms.bfloat16 and _is_cpu() else tensor
-
-
-_is_cpu = ops.constexpr(lambda: device_target() == "CPU", name="is_cpu", reuse_result=False)
-
-
-def _padded(tensor: Tensor, count: int) -> Tensor:
-    wide = _on_cpu_as_float32(tensor)
-    return mint.cat((wide, mint.zeros((count, tensor.shape[1]), dtype=wide.dtype)))
+def _filler_count(settings: Any, choices: Tensor) -> int:
+    """How many tokens of zeros it takes to fill every row."""
+    num_experts, capacity, window = settings
+    experts = num_experts if window is None else window[1] - window[0]
+    return -(-experts * capacity // (choices.shape + (1,))[1])
 
 
 def _dispatch(tensors: Any, settings: Any, window: tuple[int, int] | None) -> tuple[Tensor, ...]:
@@ -64,12 +61,12 @@ def _dispatch(tensors: Any, settings: Any, window: tuple[int, int] | None) -> tu
         window = (0, tensor_to_tuple(total)[0] if is_compiling() else total.item())
         rows, sorted_indices, _ = permute_with_ep((tokens, keys, None), (window, False))
         return rows, counts, sorted_indices, kept
-    padded = _padded(tokens, keys.shape[0] - tokens.shape[0])
+    padded = add_filler_rows((tokens,), (_filler_count(settings, routing),))
     if window is None:
         rows, sorted_indices = permute_first_rows((padded, keys), (counts.shape[0] * settings[1], False))
     else:
         rows, sorted_indices, _ = permute_with_ep((padded, keys, None), (window, False))
-    return rows.astype(tokens.dtype), counts, sorted_indices, kept
+    return rows, counts, sorted_indices, kept
 
 
 def _combine(tensors: Any, settings: Any, window: tuple[int, int] | None) -> Tensor:
@@ -77,19 +74,14 @@ def _combine(tensors: Any, settings: Any, window: tuple[int, int] | None) -> Ten
     tokens, topk = (kept.shape + (1,))[:2]
     weights = mint.ones((tokens, topk), dtype=ms.float32) if probs is None else probs
     if weights.ndim == 1:
-        weights = _on_cpu_as_float32(weights).reshape((tokens, 1))
+        weights = weights.astype(ms.float32).reshape((tokens, 1))  # a CPU graph cannot reshape bfloat16
     if settings[1] is not None:
-        weights = _padded(weights, sorted_indices.shape[0] // topk - tokens)
+        weights = add_filler_rows((weights,), (_filler_count(settings, kept),))
     if window is None:
         combined = unpermute((rows, sorted_indices, weights), (False, None))
     else:
         combined = unpermute_with_ep((rows, sorted_indices, weights), (topk, window, False))
-    if settings[1] is None:
-        return combined
-    if not _is_cpu():
-        return combined[:tokens]
-    # On CPU, the gradient of that slice would fail for no tokens.
-    return ops.slice(_on_cpu_as_float32(combined), (0, 0), (tokens, rows.shape[1])).astype(rows.dtype)
+    return combined if settings[1] is None else add_filler_rows((combined,), (-_filler_count(settings, kept),))
 
 
 def _whole(step: Any) -> Any:
@@ -160,6 +152,7 @@ class _Combine(ShardedCell):
         return super().on_shards(rows, *_checked(routed), probs)
 
 
+@indivisible_cell
 class MoeDispatcher(nn.Cell):
     """Sends tokens to their experts and brings the results back.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -54,6 +55,13 @@ def _unpermute_grad_backward(tensors: Any, settings: Any, outputs: Any, gradient
 
     d_rows, d_upstream, d_probs = _combine_grad_backward(combine, combine_grad, rows, probs, gradients)
     return d_rows, d_upstream, None, d_probs
+
+
+def _first_rows_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
+    upstream, sorted_indices, rows, probs = tensors
+    reordered = (rows, upstream, sorted_indices, probs)
+    d_rows, d_upstream, _, d_probs = _unpermute_grad_backward(reordered, settings, outputs, gradients)
+    return d_upstream, None, d_rows, d_probs
 
 
 def _permute_with_ep_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
@@ -205,6 +213,16 @@ UNPERMUTE_WITH_EP_GRAD = _moe(
     kernel=_windowed("moe_combine_grad"),
     ascend=ascend.UNPERMUTE_WITH_EP_GRAD,
     backward=_unpermute_with_ep_grad_backward,
+)
+# For Ascend, where only the EP form's kernel skips dropped rows. Its window is all the rows that it is given.
+replace(
+    UNPERMUTE_WITH_EP_GRAD,
+    name="moe_token_unpermute_first_rows_grad",
+    public_name=UNPERMUTE_GRAD.name,
+    settings=UNPERMUTE_GRAD.settings,
+    kernel=_from_zero("moe_combine_grad"),
+    ascend=ascend.UNPERMUTE_FIRST_ROWS_GRAD,
+    backward=_first_rows_grad_backward,
 )
 
 permute, permute_grad, unpermute, unpermute_grad = map(bind, (PERMUTE, PERMUTE_GRAD, UNPERMUTE, UNPERMUTE_GRAD))

@@ -49,6 +49,7 @@ def rule(call: Call) -> Rule:
         summed=() if "indices" in call.inputs else ("rows", "hidden"),
         windowed="" if has_window else "rows",
         per_rank=("tokens", "slots"),
+        numbering="sorted_indices",
     )
 
 

@@ -152,8 +152,8 @@ APPLY_ROTARY = composite(
     inputs=(
         Input("q", FLOATS, (3, 4)),
         Input("k", "q", (3, 4)),
-        Input("cos", FLOATS, (2, 3), precise=True),
-        Input("sin", "cos", (2, 3), precise=True),
+        Input("cos", FLOATS, (2, 3), precise=True, may_broadcast=True),
+        Input("sin", "cos", (2, 3), precise=True, may_broadcast=True),
         Input("position_ids", _POSITION_IDS.dtypes, _POSITION_IDS.ranks, optional=True),
     ),
     settings=(Setting("layout", one_of(*_LAYOUTS)), *ROPE.settings),

@@ -71,7 +71,7 @@ def _full_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: An
 
 
 def _inputs(first: str, *others: str) -> tuple[Input, ...]:
-    rest = (Input(name, first, _RANKS, precise=name in _TABLES) for name in others)
+    rest = (Input(name, first, _RANKS, precise=name in _TABLES, may_broadcast=name in _TABLES) for name in others)
     return (Input(first, FLOATS, _RANKS, saved_for=_TABLES if first == "x" else None), *rest)
 
 

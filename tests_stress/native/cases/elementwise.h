@@ -33,6 +33,14 @@ inline void TensorMove(Trial &t) {
   for (int64_t at = 0; at < x.size; ++at) t.ExpectInteger(y, at, x.Integer(at));
 }
 
+inline void AddFillerRows(Trial &t) {
+  const Shape shape = t.RandomShape(2);
+  const Array &matrix = t.RawInput(t.FloatType(), shape);
+  const Array &resized = t.Output(matrix.dtype, {t.Between(0, 2 * shape[0] + 1), shape[1]});
+  t.Run();
+  for (int64_t at = 0; at < resized.size; ++at) t.ExpectInteger(resized, at, at < matrix.size ? matrix.Integer(at) : 0);
+}
+
 // Both tensors are stretches of one array, so they may be apart, overlap either way round, or be the same.
 inline void Assign(Trial &t) {
   static Shape shape;  // The trial's inputs point at it after this returns.
