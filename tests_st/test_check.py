@@ -93,14 +93,14 @@ def test_control_one_lost_element_of_a_gradient_shows(size, words):
     assert re.match(rf"in call \d, gradient 0 {words}", problem)
 
 
-def test_control_an_operator_that_the_model_casts_fails():
-    def native(x):
-        return ms.mint.add(x, x)
+@pytest.mark.parametrize("compiled", [False, True], ids=MODES)
+def test_control_an_operator_that_a_cast_spoils_fails(compiled):
+    def overflows_in_half(x):
+        return x * 1000 * 1000 / 1000 / 1000
 
-    doubled = trial.Answer("MindSpore's", native, lambda x: 2 * x, [(4,)])
-    assert trial.problem_with(doubled, False) is None
-    problem = trial.problem_with(mixed.in_a_cast_model(doubled), False)  # a graph casts only a Cell's arguments
-    assert problem.startswith("TypeError: The dtype should be Float16, but got Float32")
+    answer = trial.Answer("MindSpore's", overflows_in_half, lambda x: x, [(4,)])
+    assert trial.problem_with(answer, compiled) is None
+    assert trial.problem_with(mixed.in_a_cast_model(answer), compiled).startswith("in call 1, the output is (4,) [")
 
 
 @pytest.mark.parametrize(("extra", "agrees"), [("", True), ("int64_t axis,", False)])

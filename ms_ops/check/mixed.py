@@ -1,4 +1,4 @@
-"""Mixed precision: a model that is cast to one dtype must not change tensors of another that it gives our functions."""
+"""Mixed precision: every operator gives right values inside a model that is cast to another dtype than its tensors'."""
 
 from __future__ import annotations
 
@@ -15,21 +15,29 @@ from .trial import Answer
 
 
 class _Model(ms.nn.Cell):
-    """MindSpore casts a cast Cell's own arguments, so this one casts them back."""
-
-    def __init__(self, function: Callable[..., Any], given: Any) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self._function, self._given = function, given
+        self._function = function
 
     def construct(self, *inputs: Tensor) -> Any:
-        return self._function(*[each.astype(self._given) for each in inputs])
+        return self._function(*inputs)
 
 
 def in_a_cast_model(answer: Answer) -> Answer:
-    """Float32 tensors in a float16 model, or the other way round."""
-    given, cast = (ms.float32, ms.float16) if answer.dtype == np.float32 else (ms.float16, ms.float32)
-    label = f"{answer.label} in a {str(cast).lower()} model"
-    return replace(answer, label=label, ours=_Model(answer.ours, given).to_float(cast), through_half=True, calls=1)
+    """Float32 tensors in a float16 model, or the other way round. Results are compared in float16."""
+    cast, finish = ms.float16 if answer.dtype == np.float32 else ms.float32, answer.finish
+
+    def in_half(result: Any, first_input: Tensor) -> Tensor:
+        return finish(result, first_input).astype(ms.float16)
+
+    return replace(
+        answer,
+        label=f"{answer.label} in a {str(cast).lower()} model",
+        ours=_Model(answer.ours).to_float(cast),
+        finish=in_half,
+        output_dtype=np.float16,
+        calls=1,
+    )
 
 
 def answers() -> list[Answer]:

@@ -33,7 +33,6 @@ class Answer:
     dtype: Any = np.float32
     output_dtype: Any = None
     finish: Callable[[Any, Tensor], Tensor] = _as_it_is
-    through_half: bool = False  # whether inputs and gradients pass through float16 on their way, whatever `dtype`
     calls: int = 3
     compiled: tuple[bool, ...] = (False, True)
 
@@ -61,13 +60,14 @@ class _BothWays(ms.nn.Cell):
 def problem_with(answer: Answer, compiled: bool) -> str | None:
     both_ways = _BothWays(answer)
     run = both_ways.compiled if compiled else both_ways.eager
-    random, exact_in = np.random.default_rng(0), np.float16 if answer.through_half else answer.dtype
+    random, output_dtype = np.random.default_rng(0), answer.output_dtype or answer.dtype
+    coarsest = np.float16 if np.float16 in (answer.dtype, output_dtype) else answer.dtype
     in_use = []  # kept alive, so that each call gets other addresses and a stale one shows
     for call in range(answer.calls):
-        inputs = [random.uniform(-1, 1, shape).astype(exact_in).astype(np.float64) for shape in answer.shapes]
+        inputs = [random.uniform(-1, 1, shape).astype(coarsest).astype(np.float64) for shape in answer.shapes]
         output = answer.formula(*inputs)
         # MindSpore refuses a cotangent of another dtype than the output's, which checks that dtype.
-        cotangent = random.uniform(-1, 1, output.shape).astype(answer.output_dtype or answer.dtype)
+        cotangent = random.uniform(-1, 1, output.shape).astype(output_dtype)
         try:
             tensors = tuple(Tensor(each.astype(answer.dtype)) for each in inputs)
             results = run(ms.mutable(tensors), Tensor(cotangent))
@@ -78,11 +78,11 @@ def problem_with(answer: Answer, compiled: bool) -> str | None:
         for which, (before, after) in enumerate(zip(inputs, afterwards, strict=True)):
             if not np.array_equal(before, after):
                 return f"in call {call + 1}, input {which} was overwritten"
-        if problem := _difference(got[0], output, cotangent.dtype):
+        if problem := _difference(got[0], output, output_dtype):
             return f"in call {call + 1}, the output {problem}"
         for which, gradient in enumerate(got[1:]):
             slope = _slope(answer.formula, inputs, which, cotangent)
-            if problem := _gradient_problem(gradient, inputs[which].shape, slope, exact_in, random):
+            if problem := _gradient_problem(gradient, inputs[which].shape, slope, coarsest, random):
                 return f"in call {call + 1}, gradient {which} {problem}"
     return None
 
