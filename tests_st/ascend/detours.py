@@ -79,8 +79,9 @@ CASES = [
     Case("as unpermute", "moe_token_permute_grad", WIDE.permute_grad(), "numTopk is over 512"),
     Case("as unpermute", "moe_token_unpermute_with_ep", DROPPED.unpermute_with_ep(), LACKING, chip="950"),
     Case("summed outside", "moe_token_unpermute", WIDE.unpermute(), TOO_WIDE),
-    Case("one token per slot", "moe_token_unpermute_grad", WIDE.unpermute_grad(), TOO_WIDE),
-    Case("padded", "moe_token_unpermute_grad", DROPPED.unpermute_grad(), "out of bounds: permuted row"),
+    Case("gathered by row", "moe_token_unpermute_grad", WIDE.unpermute_grad(), TOO_WIDE),
+    Case("gathered by row", "moe_token_unpermute_grad", DROPPED.unpermute_grad(), LACKING, chip="950"),
+    Case("as its EP form", "moe_token_unpermute_grad", DROPPED.unpermute_grad(), "out of bounds: permuted row"),
     Case(
         "as unpermute's gradient",
         "moe_token_unpermute_with_ep_grad",

@@ -7,6 +7,7 @@ from mindspore import mint
 
 from tests_st.ascend_sim.calls import recording
 from tests_st.cases import BY_NAME, OPERATORS
+from tests_st.cases.moe import Routing
 from tests_st.cases.nsa import Packing
 from tests_st.harness.jobs import calls
 from tests_st.harness.running import check
@@ -16,7 +17,9 @@ if __name__ == "__main__":
     ms.device_context.ascend.op_tuning.aclnn_cache(cache_queue_length=0)
     bound = [each for each in OPERATORS if each.aclnn]
     jobs = [job for each in bound for job in calls(each, [each.typical], each.dtypes[:1])]
-    packing = Packing((16,))  # the typical sizes are beyond the kernel's
+    # The typical calls of these take detours.
+    jobs += calls(BY_NAME["moe_token_unpermute_grad"], [Routing(4, 2, 3).unpermute_grad()], ["float32"])
+    packing = Packing((16,))
     jobs += calls(BY_NAME["nsa_compress"], [packing.forward()], ["float16"])
     jobs += calls(BY_NAME["nsa_compress_grad"], [packing.backward()], ["float16"])
     with recording() as launches:
