@@ -69,9 +69,14 @@ def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
         zero_sizes = 0
         for place in unknown:
             zero_sizes = zero_sizes + 1 // (1 + tensors[place[0]].shape[place[1]])  # 1 for a size of 0, and else 0
-        if zero_sizes > 0:
+
+        def if_empty() -> Any:
             return checked(tensors, settings)
-        return launch(tensors, settings)
+
+        def otherwise() -> Any:
+            return launch(tensors, settings)
+
+        return ops.switch(zero_sizes > 0, if_empty, otherwise)()
 
     return guarded
 
