@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from mindspore import float32, mint
+from mindspore import float32, mint, ops
 
 from ..core.call import Call, Shape
 from ..core.declaration import FLOATS
@@ -27,8 +27,8 @@ class _NotSaved(NamedTuple):
 
 
 class _Step:
-    def __init__(self, call: Call, launch: Launch) -> None:
-        self.call, self.run = call, unpadded(call, launch)
+    def __init__(self, call: Call, launch: Launch, is_detour: bool) -> None:
+        self.call, self.run, self.is_detour = call, unpadded(call, launch), is_detour
         self.settings = tuple(call.settings.values())
         declared = call.operator.inputs_for(len(call.arguments))
         position = {each.name: index for index, each in enumerate(declared)}
@@ -62,6 +62,8 @@ class _Recorded(EagerFunction):
     @staticmethod
     def forward(context: Any, step: _Step, *tensors: Any) -> Any:
         results = step.run(tensors, step.settings)
+        if step.is_detour:  # which may end in a view, and autograd would not let the caller write to that
+            results = bare_if_single(tuple(map(ops.stop_gradient, as_tuple(results))))
         saved = step.to_save(tensors, as_tuple(results), context.needs_input_grad[1:])
         context.step, context.positions = step, tuple(saved)
         context.set_materialize_grads(False)
@@ -75,8 +77,8 @@ class _Recorded(EagerFunction):
         return (None, *shielded(eager_precision(), context.step.backward)(saved, gradients))
 
 
-def recorded(call: Call, launch: Launch) -> Launch:
-    step = _Step(call, launch)
+def recorded(call: Call, launch: Launch, is_detour: bool) -> Launch:
+    step = _Step(call, launch, is_detour)
 
     def record(tensors: Any, settings: Any) -> Any:
         return _Recorded.apply(step, *tensors)

@@ -16,11 +16,13 @@ from . import carried
 from .bprops import or_zeros
 from .inference import Signature
 from .private_api import GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
-from .tuples import pairwise
+from .tuples import as_tuple, each_of, pairwise
 
 
 def differentiable_as(call: Call, run: Launch) -> Launch:
     """For graphs. `run` gets parsed settings, and returns the outputs that are present."""
+    if all(spec.dtype in ("bool", "int32", "int64") for spec in call.outputs.values()):
+        return run  # which has no gradient to give
     backward = call.operator.backward
     signature = Signature.of(call, carried.carried_names(call, True))
     pack, unpack = carried.packer(signature), signature.unpacker()
@@ -43,8 +45,8 @@ def differentiable_as(call: Call, run: Launch) -> Launch:
 
     def launch(tensors: Any, settings: Any) -> Any:
         numbers = pack(settings)
-        results = ops.stop_gradient(run(tensors, unpack(numbers)))
-        marked = ((results,) if outputs == 1 else results) + tensors[:count]
+        # One by one, because `vmap` fails on a whole tuple.
+        marked = each_of(ops.stop_gradient, as_tuple(run(tensors, unpack(numbers)))) + tensors[:count]
         if has_variables:
             marked = marked + (ops.stop_gradient(tuple_to_tensor(numbers, int64)),)
         return marker(marked)[0] if outputs == 1 else marker(marked)[:outputs]

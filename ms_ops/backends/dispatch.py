@@ -13,7 +13,7 @@ from ..core.declaration import Operator
 from ..core.precision import Precision, casts_for
 from ..core.routes import Launch
 from ..core.settings import parse_settings
-from . import cpu, native
+from . import cpu, native, private_vmap
 from .ascend import routing
 from .ascend.dynamic import at_full_rank, checked_first
 from .autograd import recorded
@@ -24,6 +24,7 @@ Arguments = tuple[Argument, ...]
 
 # Now rather than at the first call, because a graph loaded from MindIR needs our shape inference too.
 native.load("cpu")
+private_vmap.mend_rules()
 
 
 @functools.cache
@@ -76,7 +77,7 @@ def _eager_plan(
     call = resolve(operator, casts.applied_to(arguments) if casts else arguments, settings)
     launch = _plan(call, False, direct, device)
     if not operator.composition:
-        launch = recorded(call, launch)
+        launch = recorded(call, launch, device == "Ascend" and routing.detour_for(call, direct) is not None)
     return launch if precision is None else shielded(precision, with_casts(casts, launch))
 
 

@@ -36,8 +36,9 @@ tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
 EagerFunction = _Function  # unlike Cell.bprop, this also works under MSAdapter's backward()
 no_gradients = _no_grad
-# MindSpore's own bindings of three aclnn functions.
+# MindSpore's own bindings of aclnn functions.
 inplace_copy = gen_ops_prim.InplaceCopy()
+index_add = gen_ops_prim.IndexAddExt()  # `mint.index_add` writes in place, which a graph cannot differentiate twice
 native_nsa_compress, native_nsa_compress_grad = gen_ops_prim.NsaCompress(), gen_ops_prim.NsaCompressGrad()
 
 _one_graph_for_all_shapes = _pynative_executor._executor.set_cell_use_dynamic_shape_process

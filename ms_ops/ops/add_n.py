@@ -9,10 +9,12 @@ import mindspore as ms
 from mindspore import Tensor, mint, ops
 
 from ..backends.dispatch import bind
+from ..backends.private_api import dtype_of
 from ..backends.private_capture import indivisible
+from ..backends.tuples import each_of
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
-from ..core.routes import Aclnn, Detour, Routes, Target
+from ..core.routes import Aclnn, Detour, Launch, Routes, Target
 from ..parallel.graph import distributed
 from ..parallel.sharded_cell import ShardedCell
 
@@ -23,19 +25,35 @@ def _rule(call: Call) -> Rule:
 
 
 def _backward(tensors: Any, settings: Any, total: Tensor, gradient: Tensor) -> tuple[Any, ...]:
-    return (gradient,) * len(tensors)
+    def passed_on(tensor: Any) -> Tensor:
+        return gradient
+
+    return each_of(passed_on, tensors)
 
 
-def _rounds_repeatedly(call: Call, target: Target) -> bool:
+def _rounds_repeatedly(call: Call, target: Target | None = None) -> bool:
     return len(call.inputs) > 2 and call.outputs["sum"].dtype in ("float16", "bfloat16")
 
 
+def _in_float32(tensor: Tensor) -> Tensor:
+    return tensor.astype(ms.float32)
+
+
 def _widened(tensors: Any, settings: Any) -> Tensor:
-    return local_add_n(tuple([each.astype(ms.float32) for each in tensors]), ()).astype(tensors[0].dtype)
+    return local_add_n(each_of(_in_float32, tensors), ()).astype(tensors[0].dtype)
 
 
 def _builtin(tensors: Any, settings: Any) -> Tensor:
     return ops.addn(tensors) if len(tensors) > 1 else mint.clone(tensors[0])
+
+
+def _across_stages(call: Call) -> Launch:
+    dtype = dtype_of(call.outputs["sum"].dtype)
+
+    def widened(tensors: Any, settings: Any) -> Tensor:
+        return ops.addn(each_of(_in_float32, tensors)).astype(dtype)
+
+    return widened if _rounds_repeatedly(call) else _builtin
 
 
 _ROUTES = Routes(
@@ -60,6 +78,7 @@ ADD_N = Operator(
     kernel=Kernel("add_n"),
     ascend=_ROUTES,
     backward=_backward,
+    across_stages=_across_stages,
 )
 local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
 

@@ -59,9 +59,11 @@ def distributed(operator: Operator) -> Launch:
             return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
         parsed = parse_settings(operator, settings[:count])
         rank, size = world()
-        cards = size // ms.get_auto_parallel_context("pipeline_stages")
-        strategy = CellOptions(*settings[count:]).strategy
-        check_numbering(shard(resolve(operator, arguments, parsed), Strategy.loads(strategy), cards))
+        stages = ms.get_auto_parallel_context("pipeline_stages")
+        call, strategy, cards = resolve(operator, arguments, parsed), CellOptions(*settings[count:]).strategy, size // stages
+        if stages > 1 and operator.across_stages and not Strategy.loads(strategy).is_given:
+            return operator.across_stages(call)
+        check_numbering(shard(call, Strategy.loads(strategy), cards))
         return _plan(operator, arguments, parsed, strategy, rank, cards)
 
     with_casts = casting.in_graphs(operator, for_the_cards)

@@ -36,7 +36,11 @@ class Batch:
             if call.cell is not None:
                 held[f"cell{number}"] = call.cell
             lines.append(f"y{number} = {call.expression(names, repr, f'self.cell{number}')}")
-        outputs = [f"y{number}[{at}]" for number, call in enumerate(calls) for at in range(len(call.expected))]
+        outputs = [
+            f"y{number}[{at}]" + " * 1" * bool(call.overwritten)  # A feature may write to what the model returns.
+            for number, call in enumerate(calls)
+            for at in range(len(call.expected))
+        ]
         script.source(
             "class Model(nn.Cell):",
             "    def __init__(self, held):",

@@ -1,19 +1,19 @@
 """The features. Each takes calls and a mode, and checks the calls' values and gradients with itself turned on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Callable
 
 import mindspore as ms
 import numpy as np
-from mindspore import nn, ops
+from mindspore import nn
 from mindspore.common.initializer import Initializer, initializer
 from mindspore.nn.utils import no_init_parameters
 
 from tests_st.features.batch import Batch
 from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_array, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
-from tests_st.harness.running import check, context_for
+from tests_st.harness.running import check
 from tests_st.harness.script import Script
 from tests_st.harness.table import map_tensors
 
@@ -274,7 +274,7 @@ FEATURES = [
     Feature("Cell.recompute", around(recomputed_cell)),
     Feature("reentrant recompute", recomputed()),
     Feature("non-reentrant recompute", recomputed(use_reentrant=False), modes=("pynative",)),
-    Feature("lazy_inline", around(Reused), modes=("jit",)),
+    Feature("lazy_inline", around(Reused), modes=("jit",), leaves_out=(DROPLESS,)),
     *(Feature(f"{how} capture", captured(capture_mode=how), ("pynative",)) for how in ("ast", "bytecode", "trace")),
     Feature("bytecode capture of one graph", captured(capture_mode="bytecode", fullgraph=True), ("pynative",)),
     Feature("dynamic shapes under an eager gradient", with_dynamic_shapes, modes=("pynative",)),

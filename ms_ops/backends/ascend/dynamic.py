@@ -71,7 +71,8 @@ def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
             zero_sizes = zero_sizes + 1 // (1 + tensors[place[0]].shape[place[1]])  # 1 for a size of 0, and else 0
 
         def if_empty() -> Any:
-            return checked(tensors, settings)
+            results = checked(tensors, settings)
+            return ops.depend(results, results)  # Or an unused result becomes 0, which the other branch does not join.
 
         def otherwise() -> Any:
             return launch(tensors, settings)
@@ -106,8 +107,9 @@ def zeros(call: Call) -> Launch:
     return padded(call, run)
 
 
-def _shaped_like(result: Any, model: Any) -> Any:
-    return result if model is None else ops.reshape(result, model.shape)
+def shaped_like(result: Any, model: Any) -> Any:
+    """The shape is read after `result` is made. One that is read before a branch loses its constants behind it."""
+    return result if model is None else ops.reshape(result, ops.depend(model, result).shape)
 
 
 def at_full_rank(call: Call, run: Launch) -> Launch:
@@ -124,6 +126,6 @@ def at_full_rank(call: Call, run: Launch) -> Launch:
         like: tuple[Any, ...] = ()
         for index in models:
             like = like + (None if index < 0 else tensors[index],)
-        return bare_if_single(pairwise(_shaped_like, results, like))
+        return bare_if_single(pairwise(shaped_like, results, like))
 
     return launch

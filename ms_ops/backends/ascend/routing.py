@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import logging
+from typing import Any
+
+from mindspore import Tensor, ops
 
 from ...core.call import Call
 from ...core.routes import Detour, Launch
 from ..boundary import differentiable_as
 from ..outputs import padded, unpadded
+from ..tuples import each_of
 from . import aclnn
 from .dynamic import checked_first, unless_empty, zeros
 from .target import this_target
@@ -32,6 +36,20 @@ def detour_for(call: Call, direct: bool = False) -> Detour | None:
 
 def plan(call: Call, compiled: bool, direct: bool) -> Launch:
     """`direct` is for a detour that has prepared the tensors in a way that unknown sizes do not show."""
+    launch = _routed(call, compiled, direct)
+
+    def after_earlier_writes(tensors: Any, settings: Any) -> Any:
+        """The gradient of a tensor that goes straight into a tuple would skip the in-place writes to it."""
+        return launch(each_of(_as_a_view, tensors), settings)
+
+    return after_earlier_writes if compiled and call.operator.variadic else launch
+
+
+def _as_a_view(tensor: Tensor) -> Tensor:
+    return ops.reshape(tensor, tensor.shape)
+
+
+def _routed(call: Call, compiled: bool, direct: bool) -> Launch:
     if detour := detour_for(call, direct):
         _log(call.operator.label, detour)
         run = checked_first(call, unpadded(call, detour.build(call)))

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, mint
+from mindspore import Tensor, mint, ops
 
-from ...backends.ascend.dynamic import element_count, zeros
+from ...backends.ascend.dynamic import element_count, shaped_like, zeros
 from ...backends.ascend.target import this_target
 from ...backends.dispatch import Launch, bind
+from ...backends.private_api import index_add
 from ...core.call import Call
 from ...core.declaration import OPERATORS
 from ...core.routes import Aclnn, AllRowsOf, Detour, Routes, Target
@@ -83,7 +84,7 @@ def _gathered(call: Call) -> Launch:
             order = mint.sort(experts, stable=True)[1].astype(ms.int32)
             sorted_indices = mint.sort(order)[1].astype(ms.int32)  # a scatter would refuse an empty tensor
         if windowed:
-            order = order[settings[0][0] : settings[0][1]]
+            order = ops.slice(order, (settings[0][0],), (settings[0][1] - settings[0][0],))
         elif settings[0] is not None:
             order = order[: experts.shape[0] if settings[0] == 0 else settings[0]]
         rows = mint.index_select(tokens, 0, mint.div(order, (indices.shape + (1,))[1], rounding_mode="floor"))
@@ -129,7 +130,7 @@ def _as_unpermute(call: Call) -> Launch:
         if tensors[2] is None:
             return summed, None
         column = tensors[2].reshape((rows.shape[0], 1))
-        return summed, unpermute((column, sorted_indices, None), _PLAIN).reshape(weights.shape)
+        return summed, shaped_like(unpermute((column, sorted_indices, None), _PLAIN), weights)
 
     return run
 
@@ -146,7 +147,7 @@ def _as_unpermute_grad(call: Call) -> Launch:
 
 
 def _slot_of_each_row(sorted_indices: Tensor, rows: Tensor) -> Tensor:
-    return _inverse(sorted_indices)[: rows.shape[0]]
+    return ops.slice(_inverse(sorted_indices), (0,), (rows.shape[0],))  # A backward graph cannot hold `[:variable]`.
 
 
 def _weight_of_each_row(probs: Tensor, slots: Tensor) -> Tensor:
@@ -160,7 +161,7 @@ def _summed_outside(tensors: Any, settings: Any) -> Tensor:
     slots = _slot_of_each_row(sorted_indices, rows)
     weighted = rows.astype(ms.float32) * _weight_of_each_row(probs, slots)
     total = mint.zeros((probs.shape[0], rows.shape[1]), dtype=ms.float32)
-    return mint.index_add(total, 0, mint.div(slots, probs.shape[1], rounding_mode="floor"), weighted).astype(rows.dtype)
+    return index_add(total, 0, mint.div(slots, probs.shape[1], rounding_mode="floor"), weighted).astype(rows.dtype)
 
 
 def _gathered_by_row(tensors: Any, settings: Any) -> Any:
@@ -170,7 +171,7 @@ def _gathered_by_row(tensors: Any, settings: Any) -> Any:
         return mint.index_select(gradient, 0, slots), None
     upstream = mint.index_select(gradient, 0, mint.div(slots, probs.shape[1], rounding_mode="floor")).astype(ms.float32)
     d_rows, dots = upstream * _weight_of_each_row(probs, slots), mint.sum(upstream * rows.astype(ms.float32), 1)
-    d_probs = mint.index_add(mint.zeros(sorted_indices.shape, dtype=ms.float32), 0, slots, dots)
+    d_probs = index_add(mint.zeros(sorted_indices.shape, dtype=ms.float32), 0, slots, dots)
     return d_rows.astype(rows.dtype), d_probs.astype(probs.dtype).reshape(probs.shape)
 
 

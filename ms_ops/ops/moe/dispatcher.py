@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, mint, nn, ops
+from mindspore import Tensor, mint, nn
 
 from ...backends.dispatch import Launch
 from ...backends.private_api import is_compiling, tensor_to_tuple
@@ -55,7 +55,7 @@ def _filler_count(settings: Any, choices: Tensor) -> int:
 
 def _dispatch(tensors: Any, settings: Any, window: tuple[int, int] | None) -> tuple[Tensor, ...]:
     tokens, routing = tensors
-    keys, counts, kept = ops.stop_gradient(route((routing,), settings))
+    keys, counts, kept = route((routing,), settings)
     if settings[1] is None:
         total = mint.sum(counts, 0, keepdim=True)
         window = (0, tensor_to_tuple(total)[0] if is_compiling() else total.item())

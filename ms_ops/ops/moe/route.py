@@ -12,8 +12,9 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, mint
 
-from ...backends.ascend.dynamic import element_count
+from ...backends.ascend.dynamic import element_count, shaped_like
 from ...backends.dispatch import Launch, bind
+from ...backends.private_api import index_add
 from ...core.call import Call
 from ...core.declaration import Dim, Input, Kernel, Operator, Output, Rule, Setting
 from ...core.routes import composed
@@ -98,7 +99,7 @@ def _composed(call: Call) -> Launch:
         ids = routing.astype(ms.int32)
         ids = (ids * mint.arange(1, topk + 1, dtype=ms.int32) - 1 if is_map else ids).reshape((slots,)) - first
         keys = keys_where(ids >= 0, mint.clamp(ids, max=local))
-        counts = mint.index_add(mint.zeros((local + 1,), dtype=ms.int32), 0, keys, mint.ones_like(keys))
+        counts = index_add(mint.zeros((local + 1,), dtype=ms.int32), 0, keys, mint.ones_like(keys))
         padded = keys
         if capacity is not None:
             rows = permute((mint.zeros((slots, 1), dtype=ms.float32), keys), (None, False))[1]
@@ -107,7 +108,7 @@ def _composed(call: Call) -> Launch:
             counts = mint.clamp(counts, max=capacity)
             fillers = keys_where(filler_places >= mint.index_select(counts, 0, filler_experts), filler_experts)
             padded = mint.cat((keys, fillers))
-        return padded.reshape((padded.shape[0] // topk, topk)), counts[:local], (keys < local).reshape(routing.shape)
+        return padded.reshape((padded.shape[0] // topk, topk)), counts[:local], shaped_like(keys < local, routing)
 
     return run
 

@@ -12,7 +12,7 @@ from mindspore import Tensor, mint
 
 from ...backends.ascend.dynamic import output_shapes, zeros
 from ...backends.dispatch import Launch
-from ...backends.private_api import native_nsa_compress, native_nsa_compress_grad, tuple_to_tensor
+from ...backends.private_api import index_add, native_nsa_compress, native_nsa_compress_grad, tuple_to_tensor
 from ...core.call import Call
 from ...core.routes import Aclnn, Detour, Routes, Target
 from ...core.settings import UNKNOWN
@@ -84,7 +84,7 @@ def _composed(call: Call) -> Launch:
         if forward:
             return mint.sum(blocks * weight, 1).astype(dtype)
         gradient = tensors[0].astype(ms.float32).reshape((windows, 1, heads, head))
-        d_input = mint.index_add(
+        d_input = index_add(
             mint.zeros_like(x), 0, rows, (gradient * weight).reshape((windows * block, heads, head))
         )
         return d_input.astype(dtype), mint.sum(blocks * gradient, (0, 3)).astype(dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor, mint, ops
+from mindspore import Tensor, ops
 
 from ...backends.dispatch import Launch, bind
 from ...backends.private_api import device_target
@@ -19,6 +19,7 @@ from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
 from .operators import MODES, ROPE, rope
 from .partial import partial_rope
+from .rows import selected_rows
 
 _LAYOUTS = ("BSND", "BNSD", "SBND", "TND")
 _POSITION_IDS = Input("position_ids", ("int32", "int64"), (1, 2))
@@ -103,8 +104,7 @@ def _looked_up(table: Tensor, ids: Tensor, on_cpu: bool) -> Tensor:
     batch, positions, width = table.shape
     rows = ids if batch == 1 else ids + _column_of_numbers(batch) * positions
     every_row, wanted = table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],))
-    # On Ascend, only the second has an aclnn function for its gradient.
-    flat = ops.gather(every_row, wanted, 0) if on_cpu else mint.index_select(every_row, 0, wanted)
+    flat = ops.gather(every_row, wanted, 0) if on_cpu else selected_rows((every_row, wanted), ())
     return flat.reshape(rows.shape + (width,))
 
 
@@ -140,7 +140,7 @@ def _build(call: Call) -> Launch:
     def run(tensors: Any, settings: Any) -> tuple[Tensor, Tensor]:
         q, k, cos, sin, ids = tensors
         if ids is not None:
-            ids = ops.stop_gradient(_checked_positions((ids, ops.stop_gradient(cos)), ()))
+            ids = _checked_positions((ids, ops.stop_gradient(cos)), ())
         cos, sin = per_token(cos, ids, q.shape[sequence_axis]), per_token(sin, ids, q.shape[sequence_axis])
         return rotate((q, cos, sin), (mode,)), rotate((k, cos, sin), (mode,))
 

@@ -8,7 +8,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, mint, ops
 
-from ...backends.ascend.dynamic import element_count
+from ...backends.ascend.dynamic import element_count, shaped_like
 from ...backends.dispatch import Launch, bind
 from ...backends.tuples import as_tuple, bare_if_single, pairwise
 from ...core.call import Call
@@ -101,7 +101,7 @@ def _expanded(call: Call) -> Launch:
         x, cos, sin = tensors
         rows = (element_count(x.shape[:-1]), 1, head)
         cos, sin = ops.broadcast_to(cos, x.shape).reshape(rows), ops.broadcast_to(sin, x.shape).reshape(rows)
-        return operator((x.reshape(rows), cos, sin), settings).reshape(x.shape)
+        return shaped_like(operator((x.reshape(rows), cos, sin), settings), x)
 
     return run
 

@@ -50,11 +50,28 @@ void StridedSliceGrad(const Call& call) {
   WriteBytes(StridedView(call.out[0], call, 1), ReadBytes(call.in.at(4)));
 }
 
-void Slice(const Call& call) {
-  aclTensor view = call.in[0];
-  const Shape starts = call.Values(1);
-  for (int64_t axis = 0; axis < view.rank(); ++axis) view = view.Slice(axis, starts.at(axis), call.out[0].shape[axis]);
-  Copy(call.out[0], view);
+// The part of `whole` that begins at `starts` and is shaped like `part`.
+aclTensor Block(aclTensor whole, const Shape& starts, const aclTensor& part) {
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) whole = whole.Slice(axis, starts.at(axis), part.shape[axis]);
+  return whole;
+}
+
+// Inputs: dy, x, the starts, the sizes.
+void SliceGrad(const Call& call) {
+  Fill(call.out[0], 0);
+  Copy(Block(call.out[0], call.Values(2), call.in[0]), call.in[0]);
+}
+
+void Pack(const Call& call) {
+  for (size_t i = 0; i < call.in.size(); ++i) {
+    WriteBytes(call.out[0].Slice(call.Attribute("axis"), i, 1), ReadBytes(call.in[i]));
+  }
+}
+
+void Unpack(const Call& call) {
+  for (size_t i = 0; i < call.out.size(); ++i) {
+    WriteBytes(call.out[i], ReadBytes(call.in[0].Slice(call.Attribute("axis"), i, 1)));
+  }
 }
 
 void Assign(const Call& call) {
@@ -99,7 +116,10 @@ const std::pair<const char*, void (*)(const Call&)> kOperators[] = {
     {"Transpose", RUNS(Copy(call.out[0], call.in[0].Permute(call.Values(1))))},
     {"Split", RUNS(Split(call.in.at(1), call.Values(0).at(0), call.out))},
     {"ConcatD", RUNS(Concatenate(call.in, call.Attribute("concat_dim"), call.out[0]))},
-    {"Slice", Slice},
+    {"Slice", RUNS(Copy(call.out[0], Block(call.in[0], call.Values(1), call.out[0])))},
+    {"CustSliceGrad", SliceGrad},
+    {"Pack", Pack},
+    {"Unpack", Unpack},
     {"StridedSlice", RUNS(WriteBytes(call.out[0], ReadBytes(StridedView(call.in[0], call, 1))))},
     {"StridedSliceGrad", StridedSliceGrad},
     {"GatherV2", Gather},
