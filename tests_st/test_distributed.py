@@ -8,21 +8,13 @@ import json
 import psutil
 import pytest
 
-from tests_st.distributed import on_cpu, programs, ranks
+from tests_st.distributed import on_cpu, programs
 from tests_st.distributed.cases import CASES, cases_on
 from tests_st.distributed.grid import MESHES
+from tests_st.distributed.ranks import report
 from tests_st.harness.launching import assert_succeeded, python, simulate
 
 _TIMEOUT = 400
-
-
-def report(subtests, directory, cards, expected):
-    outcomes = [ranks.load(directory, rank) for rank in range(cards)]
-    for name in outcomes[0]:
-        with subtests.test(name):
-            for rank, failures in enumerate(outcomes):
-                assert failures[name] is None, f"on rank {rank}:\n{failures[name]}"
-    assert not set(expected) - set(outcomes[0]), "some checks did not run"
 
 
 def names(cases, functions):

@@ -85,7 +85,7 @@ def _eager_plan(
 def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: Any, device: str) -> Launch:
     call = resolve(operator, arguments, settings)
     if operator.inputs[0].written:
-        return _only_into_a_parameter(operator, _plan(call, True, direct, device))
+        return only_into_a_parameter(operator, _plan(call, True, direct, device))
     if device == "Ascend" and operator.ascend.aclnn and any(each and each.shape is None for each in arguments):
         return at_full_rank(call, bind(operator))
     if gives_rank_zero(call):
@@ -93,7 +93,7 @@ def _compiled_plan(operator: Operator, direct: bool, arguments: Any, settings: A
     return _plan(call, True, direct, device)
 
 
-def _only_into_a_parameter(operator: Operator, launch: Launch) -> Launch:
+def only_into_a_parameter(operator: Operator, launch: Launch) -> Launch:
     message = (
         f"{operator.label}: in a graph {operator.inputs[0].name} must be a Parameter, got a view or another Tensor, "
         "where the write would be lost. Auto-parallel hands over a copy too, unless shard() gives the Parameter's "
@@ -146,9 +146,13 @@ def _described(tensors: Any) -> Any:
 
 def _initialise(tensor: Tensor) -> None:
     """As a Cell does with its Parameters. A kernel would read leftover memory."""
-    tensor.init_data()
+    problem = f"ms_ops: {getattr(tensor, 'name', 'a tensor')} has no values yet; load or initialise it"
+    try:
+        tensor.init_data()
+    except RuntimeError as error:  # as for an argument of a function that is being differentiated
+        raise ValueError(problem) from error
     if tensor.has_init:
-        raise ValueError(f"ms_ops: {getattr(tensor, 'name', 'a tensor')} has no values yet; load or initialise it")
+        raise ValueError(problem)
 
 
 def _argument(described: tuple[Any, Sequence[int]] | type) -> Argument:

@@ -47,7 +47,7 @@ def _builtin(tensors: Any, settings: Any) -> Tensor:
     return ops.addn(tensors) if len(tensors) > 1 else mint.clone(tensors[0])
 
 
-def _across_stages(call: Call) -> Launch:
+def _in_pipelines(call: Call) -> Launch:
     dtype = dtype_of(call.outputs["sum"].dtype)
 
     def widened(tensors: Any, settings: Any) -> Tensor:
@@ -78,7 +78,7 @@ ADD_N = Operator(
     kernel=Kernel("add_n"),
     ascend=_ROUTES,
     backward=_backward,
-    across_stages=_across_stages,
+    in_pipelines=_in_pipelines,
 )
 local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
 

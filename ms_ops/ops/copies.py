@@ -7,7 +7,7 @@ from typing import Any
 from mindspore import Parameter, Tensor, ops
 
 from ..backends.casting import eager_precision
-from ..backends.dispatch import bind, eager_call, run_eagerly
+from ..backends.dispatch import bind, eager_call, only_into_a_parameter, run_eagerly
 from ..backends.private_api import inplace_copy, is_compiling, is_part_of_another, is_recording_gradients, no_gradients
 from ..backends.private_capture import indivisible
 from ..core.call import Call
@@ -39,6 +39,10 @@ def _copied_in_place(tensors: Any, settings: Any) -> Tensor:
     return value
 
 
+def _builtin_assign(tensors: Any, settings: Any) -> Tensor:
+    return ops.assign(tensors[0], tensors[1])
+
+
 TENSOR_MOVE = Operator(
     "tensor_move",
     inputs=(Input("x", _DTYPES, range(9), precise=True, saved_for=()),),
@@ -60,6 +64,7 @@ ASSIGN = Operator(
         lambda call: _copied_in_place,
     ),
     backward=_assign_backward,
+    in_pipelines=lambda call: only_into_a_parameter(call.operator, _builtin_assign),
 )
 _local_move, _move, _assign = bind(TENSOR_MOVE), distributed(TENSOR_MOVE), distributed(ASSIGN)
 

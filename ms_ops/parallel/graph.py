@@ -57,12 +57,13 @@ def distributed(operator: Operator) -> Launch:
         is_automatic = ms.get_auto_parallel_context("parallel_mode") in ("semi_auto_parallel", "auto_parallel")
         if not is_automatic or tensors_are_already_local():
             return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
+        _check_search_mode(operator)
         parsed = parse_settings(operator, settings[:count])
         rank, size = world()
         stages = ms.get_auto_parallel_context("pipeline_stages")
         call, strategy, cards = resolve(operator, arguments, parsed), CellOptions(*settings[count:]).strategy, size // stages
-        if stages > 1 and operator.across_stages and not Strategy.loads(strategy).is_given:
-            return operator.across_stages(call)
+        if stages > 1 and operator.in_pipelines and not Strategy.loads(strategy).is_given:
+            return operator.in_pipelines(call)
         check_numbering(shard(call, Strategy.loads(strategy), cards))
         return _plan(operator, arguments, parsed, strategy, rank, cards)
 
@@ -73,6 +74,15 @@ def distributed(operator: Operator) -> Launch:
 
     run = indivisible(dispatch.launcher(Planner(f"distribute_{operator.name}", eager, compiled)))
     return run
+
+
+def _check_search_mode(operator: Operator) -> None:
+    mode, search = (ms.get_auto_parallel_context(name) for name in ("parallel_mode", "search_mode"))
+    if mode == "auto_parallel" and search == "recursive_programming":
+        raise ValueError(
+            f"{operator.label}: MindSpore's search_mode {search!r} cannot plan an operator that brings its own shard "
+            "rule. Use search_mode='sharding_propagation', or parallel_mode='semi_auto_parallel'."
+        )
 
 
 @functools.lru_cache(1024)
@@ -127,6 +137,7 @@ def _plan(operator: Operator, arguments: Any, settings: Any, strategy: str | Non
         "self_define_shard", True
     )
     morph.add_prim_attr("ms_ops_call", f"{signature.dumps()} {strategy}")  # keeps different calls apart
+    _declare_effects(morph, operator)
     morph.shard(layouts(call.inputs) + (sharding.mesh.layout(((),)),) * has_variables, layouts(call.outputs))
 
     def launch(tensors: Any, settings: Any) -> Any:
@@ -136,6 +147,16 @@ def _plan(operator: Operator, arguments: Any, settings: Any, strategy: str | Non
         return morph(*inputs)
 
     return padded(call, launch)
+
+
+def _declare_effects(morph: ops.Morph, operator: Operator) -> None:
+    """A Morph claims every side effect, and a pipeline fails on one whose effects follow those of another stage."""
+    morph.del_prim_attr("side_effect_io")
+    morph.del_prim_attr("side_effect_backprop")
+    if not operator.inputs[0].written:
+        morph.del_prim_attr("side_effect_mem")
+    if operator.fresh:
+        morph.add_prim_attr("side_effect_hidden", True)
 
 
 def _reduced(result: Any, all_reduce: Any) -> Any:

@@ -75,7 +75,7 @@ OPERATORS = [
         refusals=[
             *(Refusal(ValueError, axis=axis, x=Random(4, 3, 2)) for axis in (3, -4, (0, 3))),
             *(Refusal(TypeError, axis=axis) for axis in (True, 1.0, None, (0, 1.0), "1")),
-            *(Refusal(ValueError, epsilon=epsilon) for epsilon in (float("nan"), float("inf"), -float("inf"))),
+            *(Refusal(ValueError, epsilon=epsilon) for epsilon in (float("nan"), float("inf"), -float("inf"), 1e-60)),
             *(Refusal(TypeError, epsilon=epsilon) for epsilon in (True, None, "1e-4")),
             Refusal(TypeError, x=Random(4, 3, 2, dtype="int32")),
             Refusal(ValueError, x=Random(), axis=()),

@@ -101,6 +101,18 @@ def rank_without_tokens_still_joins_the_tables_sum(rank, cards):
     assert dx.shape == (rank, 1, 2) and _values([dcos]) == [[[[tokens, 2 * tokens]]]]
 
 
+def a_shard_of_size_one_follows_the_other_ranks(rank, cards):
+    """Rank 0's one token does not show whether its one table row is its own or everyone's."""
+    cell, count = ms_ops.nn.RotaryPositionEmbedding().shard(((cards, 1, 1),)), rank + 1
+    x, tokens = _floats([1, 2] * count, count, 1, 2), sum(range(cards + 1))
+    for rows, expected in ((count, [[[1, 2]]] * count), (1, [[[tokens, 2 * tokens]]])):
+        tables = _floats([1, 1] * rows, rows, 1, 2), _floats([0, 0] * rows, rows, 1, 2)
+        assert _values(_summed_gradients(cell.on_shards, (x, *tables), (1,))) == [expected]
+    one = _floats([1, 2], 1, 1, 2)
+    with pytest.raises(ValueError, match="a shard of size 1 does not show whether cos is split"):
+        _summed_gradients(cell.on_shards, (one, one * 1, one * 1), (1,))
+
+
 def rank_without_tokens_sorts_nothing(rank, cards):
     permute = ms_ops.nn.MoeTokenPermute(per_rank=True).shard(((cards, 1),))
     unpermute = ms_ops.nn.MoeTokenUnpermute(per_rank=True).shard(((cards, 1),))
@@ -173,6 +185,7 @@ def bad_splits_are_refused(rank, cards):
 PROGRAMS = [
     shared_table_gets_every_heads_gradient,
     rank_without_tokens_still_joins_the_tables_sum,
+    a_shard_of_size_one_follows_the_other_ranks,
     rank_without_tokens_sorts_nothing,
     no_rank_has_tokens,
     every_token_goes_to_another_ranks_expert,

@@ -180,7 +180,40 @@ def dispatcher_splits_the_experts(rank):
     _same_gradients_as_one_card(rank, loss, arrays, [None, 0, None])
 
 
+class _RoundTrip(nn.Cell):
+    def __init__(self, permute, unpermute):
+        super().__init__()
+        self.permute, self.unpermute = permute, unpermute
+
+    def construct(self, tokens, experts):
+        return self.unpermute(*self.permute(tokens, experts))
+
+
+def sorts_and_their_undoing_must_agree_about_per_rank(rank):
+    tokens, experts = ms.Tensor([[1.0], [2.0], [3.0], [4.0]]), ms.Tensor([1, 0, 0, 1], ms.int32)
+
+    def round_trip(*per_rank):
+        kinds = ms_ops.nn.MoeTokenPermute, ms_ops.nn.MoeTokenUnpermute
+        cells = (kind(per_rank=True).shard(((2, 1),)) if own else kind() for kind, own in zip(kinds, per_rank, strict=True))
+        with parallel_mode():
+            return to_array(_RoundTrip(*cells)(tokens, experts)).ravel().tolist()
+
+    assert round_trip(True, True) == round_trip(False, False) == [1, 2, 3, 4]
+    for per_rank in ((True, False), (False, True)):
+        with pytest.raises(ValueError, match="the same per_rank"):
+            round_trip(*per_rank)
+
+
+def a_search_that_cannot_plan_our_operators_is_refused(rank):
+    network = _RoundTrip(ms_ops.nn.MoeTokenPermute(), ms_ops.nn.MoeTokenUnpermute())
+    with parallel_mode(), pytest.raises(ValueError, match="'recursive_programming' cannot plan.*sharding_propagation"):
+        ms.set_auto_parallel_context(parallel_mode="auto_parallel", search_mode="recursive_programming")
+        network(ms.Tensor([[1.0], [2.0]]), ms.Tensor([1, 0], ms.int32))
+
+
 PROGRAMS = [
+    sorts_and_their_undoing_must_agree_about_per_rank,
+    a_search_that_cannot_plan_our_operators_is_refused,
     assign_updates_a_parameters_own_shards,
     apply_rotary_splits_the_sequence,
     dispatcher_splits_the_experts,

@@ -33,6 +33,16 @@ def load(directory, rank):
     return json.loads(Path(directory, f"{rank}.json").read_text())
 
 
+def report(subtests, directory, cards, expected):
+    """Turns the ranks' outcomes into subtests."""
+    outcomes = [load(directory, rank) for rank in range(cards)]
+    for name in outcomes[0]:
+        with subtests.test(name):
+            for rank, failures in enumerate(outcomes):
+                assert failures[name] is None, f"on rank {rank}:\n{failures[name]}"
+    assert not set(expected) - set(outcomes[0]), "some checks did not run"
+
+
 def check_shards(case, rank, outputs, gradients):
     """This rank has its part of the unsplit call's outputs, and of the whole gradients."""
     call, gradient = case.call, case.gradient

@@ -16,7 +16,7 @@ from tests_st.models import dispatching, rotary
 NATIVE = replace(
     BY_NAME["tensor_move"],
     name="mul",
-    module="mint",
+    module="ops",
     reference=lambda input, other: input * other,
     output_dtypes=("input",),
     differentiable=("input", "other"),

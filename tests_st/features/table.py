@@ -34,6 +34,9 @@ class Feature:
     def __repr__(self):
         return self.name
 
+    def takes(self, call):
+        return not any(word in call.label for word in self.leaves_out)
+
 
 def compiled(function, mode):
     return ms.jit(function) if mode == "jit" else function
@@ -261,32 +264,47 @@ def uninitialised(calls, mode):
             for at, (array, tensor) in enumerate(zip(batch.inputs, batch.tensors(), strict=True))
         ]
     assert all(held[at].has_init for at in batch.sources)
+    if mode == "pynative":  # where nothing can be initialised while its own gradient is recorded
+        batch.check_outputs(batch.model(*held), None)
     outputs, gradients = compiled(batch.both_ways(batch.model), mode)(*held, *batch.weights())
     batch.check_outputs(outputs, None)
     batch.check_gradients(gradients, None)
 
 
-FEATURES = [
-    Feature("nothing", around(lambda model: model), with_cells=True),
-    Feature("to_float(float16)", to_float("float16"), with_cells=True),
-    Feature("to_float(float32)", to_float("float32"), dtype="float16", with_cells=True),
-    *(Feature(f"amp {level}", amp(level), with_cells=True) for level in ("O1", "O2", "O3", "auto")),
-    Feature("Cell.recompute", around(recomputed_cell)),
-    Feature("reentrant recompute", recomputed()),
-    Feature("non-reentrant recompute", recomputed(use_reentrant=False), modes=("pynative",)),
-    Feature("lazy_inline", around(Reused), modes=("jit",), leaves_out=(DROPLESS,)),
-    *(Feature(f"{how} capture", captured(capture_mode=how), ("pynative",)) for how in ("ast", "bytecode", "trace")),
-    Feature("bytecode capture of one graph", captured(capture_mode="bytecode", fullgraph=True), ("pynative",)),
-    Feature("dynamic shapes under an eager gradient", with_dynamic_shapes, modes=("pynative",)),
-    Feature("if", around(under_if), modes=("jit",)),
-    Feature("while", around(under_while, takes_batch=True), modes=("jit",)),
-    Feature("input written before", around(input_written_before)),
-    Feature("result written after", around(result_written_after)),
-    Feature("vmap", mapped, modes=("pynative",), leaves_out=("assign", DROPLESS)),
-    Feature("vmap of the floats", partial(mapped, indices_too=False), ("jit",), leaves_out=("assign", DROPLESS)),
-    Feature("jvp", forward_mode, modes=("pynative",), leaves_out=("assign", DROPLESS)),
-    Feature("second order", second_order),
-    Feature("one tensor passed twice", passed_twice),
-    Feature("uninitialised Parameters", uninitialised),
-    Feature("bfloat16", around(lambda model: model, "bfloat16"), dtype="bfloat16"),
-]
+_EAGER, _JIT, _NOT_MAPPED = ("pynative",), ("jit",), ("assign", DROPLESS)
+FEATURES = {
+    "precision": [
+        Feature("nothing", around(lambda model: model), with_cells=True),
+        Feature("bfloat16", around(lambda model: model, "bfloat16"), dtype="bfloat16"),
+        Feature("to_float(float16)", to_float("float16"), with_cells=True),
+        Feature("to_float(float32)", to_float("float32"), dtype="float16", with_cells=True),
+    ],
+    "amp": [Feature(f"amp {level}", amp(level), with_cells=True) for level in ("O1", "O2", "O3", "auto")],
+    "reuse": [
+        Feature("Cell.recompute", around(recomputed_cell)),
+        Feature("reentrant recompute", recomputed()),
+        Feature("non-reentrant recompute", recomputed(use_reentrant=False), _EAGER),
+        Feature("lazy_inline", around(Reused), _JIT, leaves_out=(DROPLESS,)),
+    ],
+    "capture": [
+        *(Feature(f"{how} capture", captured(capture_mode=how), _EAGER) for how in ("ast", "bytecode", "trace")),
+        Feature("bytecode capture of one graph", captured(capture_mode="bytecode", fullgraph=True), _EAGER),
+        Feature("dynamic shapes under an eager gradient", with_dynamic_shapes, _EAGER),
+    ],
+    "control flow": [
+        Feature("if", around(under_if), _JIT),
+        Feature("while", around(under_while, takes_batch=True), _JIT),
+    ],
+    "writes": [
+        Feature("input written before", around(input_written_before)),
+        Feature("result written after", around(result_written_after)),
+        Feature("one tensor passed twice", passed_twice),
+        Feature("uninitialised Parameters", uninitialised),
+    ],
+    "transforms": [
+        Feature("vmap", mapped, _EAGER, leaves_out=_NOT_MAPPED),
+        Feature("vmap of the floats", partial(mapped, indices_too=False), _JIT, leaves_out=_NOT_MAPPED),
+        Feature("jvp", forward_mode, _EAGER, leaves_out=_NOT_MAPPED),
+        Feature("second order", second_order),
+    ],
+}

@@ -1,43 +1,50 @@
-"""Every operator and building block under each feature, beside a native operator."""
+"""Every operator and building block under each feature, beside a native operator and a wrong answer."""
 
-from dataclasses import replace
+import json
 
 import pytest
 
-from tests_st.features.subjects import control, subjects
+from tests_st.distributed.ranks import report
+from tests_st.features import on_cards
 from tests_st.features.table import FEATURES
-from tests_st.harness.controls import wrong_values
-from tests_st.harness.jobs import Call
+from tests_st.harness.launching import assert_succeeded, python, simulate
 
-CASES = [pytest.param(each, mode, id=f"{each}-{mode}") for each in FEATURES for mode in each.modes]
-# Where the native operator fails, by feature, mode and device: with what, and whether ours works all the same.
-NATIVE_LIMITS = {
-    ("lazy_inline", "jit", "CPU"): ("CPU does not support the lazy_inline", False),
-    ("uninitialised Parameters", "pynative", "CPU"): ("", True),
-    ("uninitialised Parameters", "pynative", "Ascend"): ("", True),
-}
-
-
-@pytest.mark.parametrize(("feature", "mode"), CASES)
-def test_feature(feature, mode, device):
-    if limit := NATIVE_LIMITS.get((feature.name, mode, device)):
-        message, ours_works = limit
-        with pytest.raises((RuntimeError, AssertionError), match=message):
-            feature.check([control(feature.dtype)], mode)
-        if not ours_works:
-            pytest.skip(f"MindSpore's own operators fail too: {message}")
-    else:
-        feature.check([control(feature.dtype)], mode)
-    calls = subjects(feature.dtype, feature.with_cells)
-    feature.check([call for call in calls if not any(word in call.label for word in feature.leaves_out)], mode)
+# Where MindSpore's own operator fails, with words of its error.
+WE_WORK_ALL_THE_SAME = {"uninitialised Parameters, pynative": "is uninitialized"}
+NOTHING_WORKS_ON_CPU = {"lazy_inline, jit": "must be a Primitive ValueNode"}
+# The chips differ in which kernels they have, and these groups depend on the route that a call takes.
+ALSO_ON_950 = ("writes", "transforms")
+PLACES = [
+    *((place, group) for place in ("CPU", "910B", "card") for group in FEATURES),
+    *(("950", group) for group in ALSO_ON_950),
+]
 
 
-@pytest.mark.parametrize("feature", FEATURES, ids=repr)
-def test_control_each_feature_notices_a_wrong_answer(feature, device):
-    mode = feature.modes[-1] if feature.name == "uninitialised Parameters" else feature.modes[0]
-    if (feature.name, mode, device) in NATIVE_LIMITS:
-        pytest.skip("MindSpore's own operators fail here")
-    right = control(feature.dtype)
-    wrong = replace(right.operator, reference=lambda input, other: 1.25 * input * other)
-    with wrong_values():
-        feature.check([Call(wrong, right.arguments)], mode)
+@pytest.mark.parametrize(("place", "group"), PLACES)
+def test_features(place, group, tmp_path, subtests, request, chosen_operators):
+    if place == "card" and not request.config.getoption("--card"):
+        pytest.skip("needs an Ascend card: pass --card on a machine that has one")
+    device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
+    program = "-m", "tests_st.features.trials", device, path, group, *chosen_operators
+    launched = python(*program, cwd=tmp_path) if place in ("CPU", "card") else simulate("--soc", place, *program)
+    assert_succeeded(launched)
+    outcomes = json.loads(path.read_text())
+    assert len(outcomes) == sum(len(feature.modes) for feature in FEATURES[group])
+    for name, failures in outcomes.items():
+        with subtests.test(name):
+            if device == "CPU" and name in NOTHING_WORKS_ON_CPU:
+                assert NOTHING_WORKS_ON_CPU[name] in failures["native"]
+                pytest.skip("MindSpore's own operators fail here too")
+            if name in WE_WORK_ALL_THE_SAME:
+                assert WE_WORK_ALL_THE_SAME[name] in failures["native"]
+            else:
+                assert failures["native"] is None, failures["native"]
+                assert "Not equal to tolerance" in failures["wrong"]
+            assert failures.get("ours") is None, f"{failures['ours']}\n{launched.stderr[-2000:]}"
+
+
+@pytest.mark.parametrize("feature", on_cards.FEATURES)
+def test_features_of_several_cards(feature, tmp_path, subtests, chosen_operators):
+    program = "-m", "tests_st.features.on_cards", tmp_path, feature, *chosen_operators
+    assert_succeeded(simulate("--cards=2", *program, cwd=tmp_path, timeout=400))
+    report(subtests, tmp_path, 2, ["the native operator", "a wrong answer is noticed", "every operator"])
