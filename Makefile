@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train train-cards test bench lint test-install test-zoo bench-zoo
+.PHONY: install train train-cards test test-all bench lint test-install test-zoo bench-zoo
 
 # In two steps, because pip builds the library the first time.
 install: $(VENV)/.installed
@@ -26,8 +26,15 @@ train: install
 train-cards: install
 	$(BIN)/python -m tests_st.ascend_sim --cards 8 examples/train_moe.py --config configs/train_cards.yaml $(ARGS)
 
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+export OP
+
+# The quick tests, or with OP=rope every test of that family.
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(PYTEST) --quick $(if $(value OP),--family="$$OP") $(ARGS)
+
+test-all: install
+	$(PYTEST) $(ARGS)
 
 # PyTorch and the chart are optional: $(BIN)/pip install --editable '.[bench]'
 bench: install

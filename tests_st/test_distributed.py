@@ -26,6 +26,7 @@ def test_every_mesh_is_used():
 
 
 @pytest.mark.parametrize("cards", sorted({grid.cards for grid in MESHES.values()}))
+@pytest.mark.usefixtures("family")
 def test_auto_parallel_gives_the_numbers_of_one_card(cards, tmp_path, subtests):
     working_directory = tmp_path / "empty"
     working_directory.mkdir()
@@ -40,11 +41,14 @@ def launch_on_cpu(cards, directory, *flags):
     return python("-m", "tests_st.distributed.msrun", cards, _TIMEOUT, *program, cwd=directory, timeout=_TIMEOUT + 60)
 
 
+@pytest.mark.usefixtures("family")
 def test_on_shards_on_four_cpu_ranks(tmp_path, subtests):
     assert_succeeded(launch_on_cpu(4, tmp_path))
     report(subtests, tmp_path, 4, names(on_cpu.eager_cases(4), on_cpu.PROGRAMS))
 
 
+@pytest.mark.quick
+@pytest.mark.usefixtures("family")
 def test_on_shards_on_two_cpu_ranks_and_then_a_rank_that_dies(tmp_path, subtests):
     run = launch_on_cpu(2, tmp_path, "--then-fail")
     summary, _, log = run.stderr.partition("Its log ends:")

@@ -20,14 +20,22 @@ LEFT_OUT = {
 }
 # The other generic suites end before a device is reached.
 SUITES = {
-    "values": ["values", "empty", "views", "properties", "field_cases", "upstream_examples", "assign"],
+    "values": ["values", "empty", "views", "properties", "field_cases", "assign"],
+    "upstream examples": ["upstream_examples"],  # apart, because they are skipped without their data
     "gradients": ["gradients"],
     "models": [],
     "dynamic shapes": ["dynamic_shapes"],
+    "mixed precision": ["mixed_precision", "long_lists"],
 }
 
 
-def assert_all_passed(run):
+def only(family):
+    return [f"--family={family.name}"] if family else []
+
+
+def assert_all_passed(run, family=None):
+    if family and run.returncode == pytest.ExitCode.NO_TESTS_COLLECTED:
+        pytest.skip(f"these suites have no test of {family.name}")
     assert_succeeded(run)
     summary = run.stdout.splitlines()[-1]
     assert re.search(r"\d+ passed", summary), summary
@@ -37,10 +45,10 @@ def assert_all_passed(run):
 
 @pytest.mark.parametrize("group", SUITES)
 @pytest.mark.parametrize("soc", LEFT_OUT)
-def test_generic_suites(soc, group, request):
+def test_generic_suites(soc, group, request, family):
     files = [f"tests_st/generic/test_{name}.py" for name in SUITES[group]] or ["tests_st/models"]
     chosen = [] if request.config.getoption("--full") else ["-k", f"not ({LEFT_OUT[soc]})"]
-    assert_all_passed(simulate("--soc", soc, *PYTEST, *chosen, *files, timeout=1500))
+    assert_all_passed(simulate("--soc", soc, *PYTEST, *chosen, *only(family), *files, timeout=1500), family)
 
 
 def test_generic_suites_on_a_card(request):
@@ -50,11 +58,12 @@ def test_generic_suites_on_a_card(request):
 
 
 @pytest.mark.parametrize("soc", LEFT_OUT)
-def test_routes_and_arguments(soc):
-    assert_all_passed(simulate("--soc", soc, *PYTEST, "tests_st/ascend"))
+def test_routes_and_arguments(soc, family):
+    assert_all_passed(simulate("--soc", soc, *PYTEST, *only(family), "tests_st/ascend"), family)
 
 
 @pytest.mark.parametrize("soc", LEFT_OUT)
+@pytest.mark.usefixtures("family")
 def test_each_detour_is_needed(soc):
     run = simulate("--soc", soc, "-m", "tests_st.ascend.detours", soc)
     assert_succeeded(run)

@@ -106,8 +106,8 @@ class Operator:
     or None per input, and has to compile in graph mode. It may read integer outputs, but not float ones, which the
     caller is free to overwrite. A `variadic` operator takes any number of its one input.
     `on_window(tensors, settings, (start, end))` does the work of one window of the rule's windowed dimension.
-    `in_pipelines` is one of MindSpore's primitives, for an unsharded call that a pipeline could not cut into stages:
-    one that writes, or one with tensors of several stages, which must reach the primitive as one tuple.
+    `builtin` makes an unsharded call of MindSpore's own primitives, where auto-parallel could not plan ours. A pipeline
+    needs it for a call that writes, and for one with tensors of several stages, which must stay one tuple.
     """
 
     name: str
@@ -121,7 +121,7 @@ class Operator:
     check: Callable[[Call], None] | None = None
     on_window: Callable[..., Any] | None = None
     composition: Build | None = None
-    in_pipelines: Build | None = None
+    builtin: Build | None = None
     variadic: bool = False
     fresh: bool = False  # two equal calls must not share one result
     linear: bool = False  # in all inputs together, so that it may be given partial sums

@@ -8,6 +8,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, mint, ops
 
+from ..backends.arity import mapping
 from ..backends.dispatch import bind
 from ..backends.private_api import dtype_of
 from ..backends.private_capture import indivisible
@@ -39,27 +40,32 @@ def _in_float32(tensor: Tensor) -> Tensor:
     return tensor.astype(ms.float32)
 
 
-def _widened(tensors: Any, settings: Any) -> Tensor:
-    return local_add_n(each_of(_in_float32, tensors), ()).astype(tensors[0].dtype)
+def _in_float32_and_back(add: Launch, call: Call) -> Launch:
+    widened, dtype = mapping(len(call.inputs), _in_float32), dtype_of(call.outputs["sum"].dtype)
+
+    def run(tensors: Any, settings: Any) -> Tensor:
+        return add(widened(*tensors), ()).astype(dtype)
+
+    return run
 
 
 def _builtin(tensors: Any, settings: Any) -> Tensor:
     return ops.addn(tensors) if len(tensors) > 1 else mint.clone(tensors[0])
 
 
-def _in_pipelines(call: Call) -> Launch:
-    dtype = dtype_of(call.outputs["sum"].dtype)
-
-    def widened(tensors: Any, settings: Any) -> Tensor:
-        return ops.addn(each_of(_in_float32, tensors)).astype(dtype)
-
-    return widened if _rounds_repeatedly(call) else _builtin
+def _as_builtin(call: Call) -> Launch:
+    return _in_float32_and_back(_builtin, call) if _rounds_repeatedly(call) else _builtin
 
 
 _ROUTES = Routes(
     Aclnn("aclnnAddN", "tensors tensors, out sum"),
     (
-        Detour("widened", "CANN rounds to half precision after every addition", _rounds_repeatedly, lambda _: _widened),
+        Detour(
+            "widened",
+            "CANN rounds to half precision after every addition",
+            _rounds_repeatedly,
+            lambda call: _in_float32_and_back(local_add_n, call),
+        ),
         Detour(
             "MindSpore's AddN",
             "aclnnAddN came with CANN 9.1, and not for every chip",
@@ -78,7 +84,7 @@ ADD_N = Operator(
     kernel=Kernel("add_n"),
     ascend=_ROUTES,
     backward=_backward,
-    in_pipelines=_in_pipelines,
+    builtin=_as_builtin,
 )
 local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
 

@@ -64,7 +64,7 @@ ASSIGN = Operator(
         lambda call: _copied_in_place,
     ),
     backward=_assign_backward,
-    in_pipelines=lambda call: only_into_a_parameter(call.operator, _builtin_assign),
+    builtin=lambda call: only_into_a_parameter(call.operator, _builtin_assign),
 )
 _local_move, _move, _assign = bind(TENSOR_MOVE), distributed(TENSOR_MOVE), distributed(ASSIGN)
 

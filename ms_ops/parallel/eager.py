@@ -111,7 +111,9 @@ def _telling_call(local: Call, tensors: Sequence[Any], strategy: Strategy) -> Ca
     own = Tensor([size for name in local.inputs for size in local.shape(name)])
     for theirs in _all_parts(own, mesh.filling(local.operator.label, cards), rank, splitting):
         sizes = iter(theirs.asnumpy().tolist())
-        arguments = [spec and spec._replace(shape=tuple(next(sizes) for _ in spec.shape or ())) for spec in local.arguments]
+        arguments = [
+            spec and spec._replace(shape=tuple(next(sizes) for _ in spec.shape or ())) for spec in local.arguments
+        ]
         call = resolve(local.operator, arguments, list(local.settings.values()))
         is_broadcast = any(1 in call.rule.dims[name] for name in unclear)
         if not is_broadcast or all(call.sizes.get(dim) != 1 for dim, split in axes.items() if split):

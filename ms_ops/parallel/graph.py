@@ -57,15 +57,18 @@ def distributed(operator: Operator) -> Launch:
         is_automatic = ms.get_auto_parallel_context("parallel_mode") in ("semi_auto_parallel", "auto_parallel")
         if not is_automatic or tensors_are_already_local():
             return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
-        _check_search_mode(operator)
-        parsed = parse_settings(operator, settings[:count])
-        rank, size = world()
+        parsed, strategy = parse_settings(operator, settings[:count]), CellOptions(*settings[count:]).strategy
+        call, (rank, size) = resolve(operator, arguments, parsed), world()
         stages = ms.get_auto_parallel_context("pipeline_stages")
-        call, strategy, cards = resolve(operator, arguments, parsed), CellOptions(*settings[count:]).strategy, size // stages
-        if stages > 1 and operator.in_pipelines and not Strategy.loads(strategy).is_given:
-            return operator.in_pipelines(call)
-        check_numbering(shard(call, Strategy.loads(strategy), cards))
-        return _plan(operator, arguments, parsed, strategy, rank, cards)
+        if operator.builtin and (stages > 1 or _searches_recursively()) and not Strategy.loads(strategy).is_given:
+            return operator.builtin(call)
+        if _searches_recursively():
+            call.refuse(
+                "MindSpore's search_mode 'recursive_programming' cannot plan an operator that brings its own shard "
+                "rule. Use search_mode='sharding_propagation', or parallel_mode='semi_auto_parallel'."
+            )
+        check_numbering(shard(call, Strategy.loads(strategy), size // stages))
+        return _plan(operator, arguments, parsed, strategy, rank, size // stages)
 
     with_casts = casting.in_graphs(operator, for_the_cards)
 
@@ -76,13 +79,9 @@ def distributed(operator: Operator) -> Launch:
     return run
 
 
-def _check_search_mode(operator: Operator) -> None:
+def _searches_recursively() -> bool:
     mode, search = (ms.get_auto_parallel_context(name) for name in ("parallel_mode", "search_mode"))
-    if mode == "auto_parallel" and search == "recursive_programming":
-        raise ValueError(
-            f"{operator.label}: MindSpore's search_mode {search!r} cannot plan an operator that brings its own shard "
-            "rule. Use search_mode='sharding_propagation', or parallel_mode='semi_auto_parallel'."
-        )
+    return mode == "auto_parallel" and search == "recursive_programming"
 
 
 @functools.lru_cache(1024)

@@ -3,9 +3,9 @@
 import importlib
 import pkgutil
 
-OPERATORS = [
-    operator
+FAMILIES = {
+    family.name: importlib.import_module(f"{__name__}.{family.name}").OPERATORS
     for family in pkgutil.iter_modules(__path__)
-    for operator in importlib.import_module(f"{__name__}.{family.name}").OPERATORS
-]
+}
+OPERATORS = [operator for family in FAMILIES.values() for operator in family]
 BY_NAME = {operator.name: operator for operator in OPERATORS}

@@ -194,7 +194,9 @@ def sorts_and_their_undoing_must_agree_about_per_rank(rank):
 
     def round_trip(*per_rank):
         kinds = ms_ops.nn.MoeTokenPermute, ms_ops.nn.MoeTokenUnpermute
-        cells = (kind(per_rank=True).shard(((2, 1),)) if own else kind() for kind, own in zip(kinds, per_rank, strict=True))
+        cells = (
+            kind(per_rank=True).shard(((2, 1),)) if own else kind() for kind, own in zip(kinds, per_rank, strict=True)
+        )
         with parallel_mode():
             return to_array(_RoundTrip(*cells)(tokens, experts)).ravel().tolist()
 

@@ -128,7 +128,9 @@ def check(feature, calls, rank):
             own = own_part(expected, gradient.shape, rank)
             assert_close(gradient / np.float32(2 * ROWS), own, "float32", rounded_once=False, label=label)
         for call, written in stage.batch.written.items():
-            assert_close(to_array(written), own_part(call.expected[0], written.shape, rank), "float32", label=call.label)
+            assert_close(
+                to_array(written), own_part(call.expected[0], written.shape, rank), "float32", label=call.label
+            )
     assert_close(to_array(norm), np.asarray(squares), "float32", rounded_once=False, label="the norm")
 
 
@@ -146,7 +148,11 @@ def main(directory, name, *words):
         check(feature, [wrong, wrong], rank)
     with outcomes.of("every operator"):
         calls = [call for call in subjects("float32") if DROPLESS not in call.label]
-        check(feature, [call for call in calls if not words or call.operator.name in (*words, 'add_n', 'tensor_move')], rank)
+        check(
+            feature,
+            [call for call in calls if not words or call.operator.name in (*words, "add_n", "tensor_move")],
+            rank,
+        )
     outcomes.save(directory, rank)
 
 

@@ -273,8 +273,8 @@ def uninitialised(calls, mode):
 
 _EAGER, _JIT, _NOT_MAPPED = ("pynative",), ("jit",), ("assign", DROPLESS)
 FEATURES = {
+    "plain": [Feature("nothing", around(lambda model: model), with_cells=True)],
     "precision": [
-        Feature("nothing", around(lambda model: model), with_cells=True),
         Feature("bfloat16", around(lambda model: model, "bfloat16"), dtype="bfloat16"),
         Feature("to_float(float16)", to_float("float16"), with_cells=True),
         Feature("to_float(float32)", to_float("float32"), dtype="float16", with_cells=True),

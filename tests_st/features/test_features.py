@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests_st.distributed.ranks import report
-from tests_st.features import on_cards
+from tests_st.features import on_cards, trials
 from tests_st.features.table import FEATURES
 from tests_st.harness.launching import assert_succeeded, python, simulate
 
@@ -15,17 +15,21 @@ NOTHING_WORKS_ON_CPU = {"lazy_inline, jit": "must be a Primitive ValueNode"}
 # The chips differ in which kernels they have, and these groups depend on the route that a call takes.
 ALSO_ON_950 = ("writes", "transforms")
 PLACES = [
-    *((place, group) for place in ("CPU", "910B", "card") for group in FEATURES),
+    *(
+        pytest.param(place, group, marks=[pytest.mark.quick] if group == "plain" and place != "card" else [])
+        for place in ("CPU", "910B", "card")
+        for group in FEATURES
+    ),
     *(("950", group) for group in ALSO_ON_950),
 ]
 
 
 @pytest.mark.parametrize(("place", "group"), PLACES)
-def test_features(place, group, tmp_path, subtests, request, chosen_operators):
+def test_features(place, group, tmp_path, subtests, request, family):
     if place == "card" and not request.config.getoption("--card"):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
     device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
-    program = "-m", "tests_st.features.trials", device, path, group, *chosen_operators
+    program = trials.__file__, device, path, group, *(family.operators if family else ())
     launched = python(*program, cwd=tmp_path) if place in ("CPU", "card") else simulate("--soc", place, *program)
     assert_succeeded(launched)
     outcomes = json.loads(path.read_text())
@@ -40,11 +44,11 @@ def test_features(place, group, tmp_path, subtests, request, chosen_operators):
             else:
                 assert failures["native"] is None, failures["native"]
                 assert "Not equal to tolerance" in failures["wrong"]
-            assert failures.get("ours") is None, f"{failures['ours']}\n{launched.stderr[-2000:]}"
+            assert failures["ours"] is None, f"{failures['ours']}\n{launched.stderr[-2000:]}"
 
 
 @pytest.mark.parametrize("feature", on_cards.FEATURES)
-def test_features_of_several_cards(feature, tmp_path, subtests, chosen_operators):
-    program = "-m", "tests_st.features.on_cards", tmp_path, feature, *chosen_operators
+def test_features_of_several_cards(feature, tmp_path, subtests, family):
+    program = "-m", "tests_st.features.on_cards", tmp_path, feature, *(family.operators if family else ())
     assert_succeeded(simulate("--cards=2", *program, cwd=tmp_path, timeout=400))
     report(subtests, tmp_path, 2, ["the native operator", "a wrong answer is noticed", "every operator"])

@@ -1,6 +1,7 @@
-"""Tries features on a device: `trials DEVICE OUTCOMES.json GROUP [WORD...]`. Words choose among the operators.
+"""Tries features on a device: `trials.py DEVICE OUTCOMES.json GROUP [WORD...]`. Words choose among the operators.
 
-Each trial has a process of its own, because a graph that fails to compile can spoil MindSpore for the next.
+Each trial has a process of its own, because a graph that fails to compile can spoil MindSpore for the next. This runs
+as a script, because MindSpore cannot trace under `python -m`.
 """
 
 import gc
@@ -58,7 +59,6 @@ def main(device, path, group, *words):
             outcomes[f"{feature}, {mode}"] = {
                 subject.__name__: failure_of(device, feature, mode, lambda: subject(feature, words))  # noqa: B023
                 for subject in (native, wrong, ours)
-                if subject is not ours or not words or set(words) - set(feature.leaves_out)
             }
     Path(path).write_text(json.dumps(outcomes))
 

@@ -2,15 +2,18 @@
 
 import doctest
 import inspect
+from pathlib import Path
 
 import pytest
 
 import ms_ops
-import ms_ops.nn
-from tests_st.cases import OPERATORS
 
-FUNCTIONS = [getattr(ms_ops, operator.name) for operator in OPERATORS]
-CELLS = [getattr(ms_ops.nn, operator.cell) for operator in OPERATORS if operator.cell]
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in (ms_ops, ms_ops.nn, ms_ops.parallel)
+    for name, value in vars(module).items()
+    if callable(value) and not name.startswith("_") and value is not ms_ops.parallel.LayoutPlan
+}
 
 
 def check_examples(docstring):
@@ -24,14 +27,19 @@ def check_examples(docstring):
     assert not results.failed, "".join(report)
 
 
-@pytest.mark.parametrize("documented", FUNCTIONS + CELLS)
-def test_examples(documented):
-    check_examples(inspect.cleandoc(documented.__doc__))
+@pytest.mark.parametrize("name", PUBLIC)
+def test_examples(name):
+    check_examples(inspect.cleandoc(PUBLIC[name].__doc__))
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-def test_sections(function):
-    assert [section for section in ("Args:", "Returns:", "Raises:") if section not in function.__doc__] == []
+def test_no_example_in_the_package_is_left_out():
+    sources = (path.read_text() for path in Path(ms_ops.__file__).parent.rglob("*.py"))
+    assert sum(source.count("Examples:") for source in sources) == len(PUBLIC)
+
+
+@pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if inspect.isfunction(value)])
+def test_sections(name):
+    assert [section for section in ("Args:", "Returns:", "Raises:") if section not in PUBLIC[name].__doc__] == []
 
 
 @pytest.mark.parametrize("docstring", [">>> 1 + 1\n3", "No example."])

@@ -29,6 +29,38 @@ def test_second_order():
     check([Gradient(Gradient(Call(APPLY, SAMPLES[1].filled("float32"))))])
 
 
+@pytest.mark.parametrize("mode", ["pynative", "jit"])
+def test_the_gradient_of_an_empty_batch(mode):
+    empty = [
+        sample("TND", (4, 6), [], sequence=0),
+        sample("BSND", (3, 8)).but(q=Random(0, 3, 2, 8), k=Random(0, 3, 1, 8)),
+    ]
+    check([Gradient(job) for job in calls(APPLY, empty, ["float32"])], mode)
+
+
+def test_vmap_over_the_queries_alone():
+    job = Call(APPLY, sample("TND", (4, 6), [3, 0, 3]).filled("float32"))
+    q, *others = feed([job])
+
+    def rotated(q, k, cos, sin, ids):
+        return ms_ops.apply_rotary(q, k, cos, sin, layout="TND", position_ids=ids)
+
+    results = ms.vmap(rotated, (0, None, None, None, None))(ms.Tensor(np.stack([job.inputs[0]] * 2)), *others)
+    job.check([each.asnumpy()[1] for each in results])
+
+
+def test_q_may_be_overwritten_after_the_call():
+    cos, sin = ms.Tensor([[0.0, 0.0]]), ms.Tensor([[1.0, 1.0]])
+
+    def rotated_and_then_overwritten(given):
+        q = given * 1
+        rotated = ms_ops.apply_rotary(q, q, cos, sin, layout="TND")[0]
+        q *= 2
+        return rotated
+
+    assert ms.grad(rotated_and_then_overwritten)(ms.Tensor([[[1.0, 2.0]]])).asnumpy().tolist() == [[[1, -1]]]
+
+
 def test_a_graph_takes_any_number_of_packed_tokens():
     steps = [[Call(APPLY, sample("TND", (4, 6), ids, sequence=len(ids)).filled("float32"))] for ids in ([1], [3, 0, 2])]
 

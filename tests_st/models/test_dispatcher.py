@@ -9,9 +9,12 @@ import pytest
 from mindspore import ops
 
 from ms_ops.nn import MoeDispatcher
+from tests_st.harness import running
 from tests_st.harness.arrays import assert_close, draw, to_array, to_tensor, widen
+from tests_st.harness.jobs import Gradient
+from tests_st.harness.launching import python
 from tests_st.harness.running import context_for
-from tests_st.models.dispatching import EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, placement
+from tests_st.models.dispatching import EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, both_ways, placement
 
 
 def check(routing, settings, dtype="float32", mode="pynative", expect=placement):
@@ -78,6 +81,46 @@ def test_eager(routing, settings):
 )
 def test_under_jit(routing, settings, dtype):
     check(ROUTINGS[routing], SETTINGS[settings], dtype, "jit")
+
+
+@pytest.mark.parametrize("mode", ["pynative", "jit"])
+def test_rows_without_width(mode):
+    calls = [both_ways(IDS, SETTINGS[settings], hidden=0) for settings in ("capacity", "dropless")]
+    running.check([*calls, Gradient(calls[0])], mode)
+
+
+def test_forward_mode_through_a_dropless_round_trip():
+    dispatcher, routing = MoeDispatcher(EXPERTS), ms.Tensor(IDS)
+
+    def round_trip(tokens):
+        rows, _, routed = dispatcher.dispatch(tokens, routing)
+        return dispatcher.combine(rows, routed)
+
+    tokens = np.arange(10, dtype=np.float32).reshape(5, 2)
+    _, slope = ms.jvp(round_trip, ms.Tensor(tokens), ms.Tensor(tokens + 1))
+    assert_close(to_array(slope), (IDS >= 0).sum(1, keepdims=True) * (tokens + 1.0), "float32")
+
+
+TRACED = """
+import mindspore as ms, ms_ops
+ms.set_device({device!r})
+dispatcher = ms_ops.nn.MoeDispatcher(2)
+
+@ms.jit(capture_mode="trace")
+def round_trip(tokens, routing):
+    rows, _, routed = dispatcher.dispatch(tokens, routing)
+    return dispatcher.combine(rows, routed)
+
+results = [round_trip(ms.Tensor([[1.0], [2.0], [3.0]]), ms.Tensor(each)) for each in ([1, -1, 0], [0, 0, 1], [-1, 1, -1])]
+print("results", [each.asnumpy().ravel().tolist() for each in results])
+"""
+
+
+def test_a_trace_follows_a_new_routing(device, tmp_path):
+    """In a script, because MindSpore cannot trace under `python -m`."""
+    (tmp_path / "traced.py").write_text(TRACED.format(device=device))
+    run = python("traced.py", cwd=tmp_path)
+    assert "results [[1.0, 0.0, 3.0], [1.0, 2.0, 3.0], [0.0, 2.0, 0.0]]" in run.stdout, run.stderr
 
 
 def test_control_dropping_the_earlier_tokens_instead():

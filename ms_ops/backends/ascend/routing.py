@@ -10,9 +10,9 @@ from mindspore import Tensor, ops
 
 from ...core.call import Call
 from ...core.routes import Detour, Launch
+from ..arity import mapping
 from ..boundary import differentiable_as
 from ..outputs import padded, unpadded
-from ..tuples import each_of
 from . import aclnn
 from .dynamic import checked_first, unless_empty, zeros
 from .target import this_target
@@ -37,12 +37,15 @@ def detour_for(call: Call, direct: bool = False) -> Detour | None:
 def plan(call: Call, compiled: bool, direct: bool) -> Launch:
     """`direct` is for a detour that has prepared the tensors in a way that unknown sizes do not show."""
     launch = _routed(call, compiled, direct)
+    if not (compiled and call.operator.variadic):
+        return launch
+    as_views = mapping(len(call.inputs), _as_a_view)
 
     def after_earlier_writes(tensors: Any, settings: Any) -> Any:
         """The gradient of a tensor that goes straight into a tuple would skip the in-place writes to it."""
-        return launch(each_of(_as_a_view, tensors), settings)
+        return launch(as_views(*tensors), settings)
 
-    return after_earlier_writes if compiled and call.operator.variadic else launch
+    return after_earlier_writes
 
 
 def _as_a_view(tensor: Tensor) -> Tensor:

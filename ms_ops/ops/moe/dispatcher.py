@@ -15,7 +15,7 @@ from ...core.call import Call
 from ...core.declaration import FLOATS, Input, Output, Rule, composite
 from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
-from .filler_rows import add_filler_rows
+from ..filler_rows import add_filler_rows
 from .operators import permute as permute_first_rows
 from .operators import permute_with_ep, unpermute, unpermute_with_ep
 from .route import ROUTING, SETTINGS, check_settings, choice_dims, derive_sizes, route

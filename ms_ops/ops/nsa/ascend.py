@@ -84,9 +84,7 @@ def _composed(call: Call) -> Launch:
         if forward:
             return mint.sum(blocks * weight, 1).astype(dtype)
         gradient = tensors[0].astype(ms.float32).reshape((windows, 1, heads, head))
-        d_input = index_add(
-            mint.zeros_like(x), 0, rows, (gradient * weight).reshape((windows * block, heads, head))
-        )
+        d_input = index_add(mint.zeros_like(x), 0, rows, (gradient * weight).reshape((windows * block, heads, head)))
         return d_input.astype(dtype), mint.sum(blocks * gradient, (0, 3)).astype(dtype)
 
     return run

@@ -17,6 +17,7 @@ from ...core.routes import composed
 from ...core.settings import one_of
 from ...parallel.graph import distributed
 from ...parallel.sharded_cell import ShardedCell
+from ..filler_rows import add_filler_rows
 from .operators import MODES, ROPE, rope
 from .partial import partial_rope
 from .rows import selected_rows
@@ -104,7 +105,12 @@ def _looked_up(table: Tensor, ids: Tensor, on_cpu: bool) -> Tensor:
     batch, positions, width = table.shape
     rows = ids if batch == 1 else ids + _column_of_numbers(batch) * positions
     every_row, wanted = table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],))
-    flat = ops.gather(every_row, wanted, 0) if on_cpu else selected_rows((every_row, wanted), ())
+    if not on_cpu:
+        flat = selected_rows((every_row, wanted), ())
+    elif ops.isconstant(wanted.shape + every_row.shape) and wanted.shape[0] == 0:  # `gather` would have no gradient
+        flat = add_filler_rows((every_row,), (-batch * positions,))
+    else:
+        flat = ops.gather(every_row, wanted, 0)
     return flat.reshape(rows.shape + (width,))
 
 

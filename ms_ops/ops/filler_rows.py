@@ -1,4 +1,4 @@
-"""Adds rows of zeros to a matrix, or takes them off again. Private to the dispatcher.
+"""Adds rows of zeros to a matrix, or takes them off again. Private to the building blocks.
 
 MindSpore's own concat and slice lack bfloat16 on CPU, second gradients, or the gradient of an empty matrix.
 """
@@ -9,11 +9,11 @@ from typing import Any
 
 from mindspore import Tensor, mint, ops
 
-from ...backends.dispatch import bind
-from ...core.call import Call
-from ...core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, Setting
-from ...core.routes import composed
-from ...core.settings import integer
+from ..backends.dispatch import bind
+from ..core.call import Call
+from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, Setting
+from ..core.routes import composed
+from ..core.settings import integer
 
 _RULE = Rule({"matrix": ("rows", "width"), "resized": ("new rows", "width")}, whole=("rows", "new rows"))
 

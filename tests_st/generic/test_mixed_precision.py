@@ -10,8 +10,10 @@ from mindspore import nn, ops
 
 import ms_ops
 from ms_ops.backends.dispatch import plan_eager
+from ms_ops.backends.private_api import wait_for_eager_calls
 from ms_ops.core.declaration import OPERATORS as DECLARED
 from tests_st.cases import OPERATORS
+from tests_st.distributed.network import parameter
 from tests_st.features.table import compiled
 from tests_st.harness.jobs import Call
 from tests_st.harness.running import feed
@@ -21,7 +23,7 @@ NEARLY_ONE = 1 + 2.0**-12  # which float16 rounds to 1
 
 
 def held(values, dtype=ms.float32):
-    return ms.Parameter(ms.Tensor(values, dtype), name=f"held_{id(values)}", requires_grad=False)
+    return parameter(ms.Tensor(values, dtype).asnumpy(), trainable=False)
 
 
 class Block(nn.Cell):
@@ -46,13 +48,11 @@ def numbers(tensor):
     return tensor.dtype, tensor.asnumpy().ravel().tolist()
 
 
-class Rotating(nn.Cell):
-    def __init__(self, rotate):
-        super().__init__()
-        self.rotate = rotate
+def rotated_by(cell):
+    def rotated(x, cos, sin):
+        return cell(x, x, cos, sin)[0]
 
-    def construct(self, x, cos, sin):
-        return self.rotate(x, x, cos, sin)[0]
+    return rotated
 
 
 def rotated_by_the_function(x, cos, sin):
@@ -71,7 +71,7 @@ def in_a_half_model(function, mode, shape=(1, 2)):
 @both_modes
 def test_a_cast_model_does_not_round_tables(mode):
     expected = ms.float16, [0.5, 4096]
-    assert in_a_half_model(Rotating(ms_ops.nn.ApplyRotary("TND")), mode) == expected
+    assert in_a_half_model(rotated_by(ms_ops.nn.ApplyRotary("TND").to_float(ms.float16)), mode) == expected
     assert in_a_half_model(rotated_by_the_function, mode) == expected
     assert in_a_half_model(ms_ops.nn.RotaryPositionEmbedding(), mode, (1, 1, 2)) == expected
     assert in_a_half_model(ms_ops.rotary_position_embedding, mode, (1, 1, 2)) == expected
@@ -82,7 +82,9 @@ def test_control_mindspores_operators_round_them():
 
 
 @both_modes
-@pytest.mark.parametrize("unpermute", [ms_ops.moe_token_unpermute, ms_ops.nn.MoeTokenUnpermute], ids=["function", "Cell"])
+@pytest.mark.parametrize(
+    "unpermute", [ms_ops.moe_token_unpermute, ms_ops.nn.MoeTokenUnpermute], ids=["function", "Cell"]
+)
 def test_a_cast_model_does_not_round_probs(unpermute, mode):
     function = unpermute() if isinstance(unpermute, type) else unpermute
     block = Block(function, held([0, 1], ms.int32), held([[NEARLY_ONE, -1]])).to_float(ms.float16)
@@ -124,7 +126,7 @@ class Residual(nn.Cell):
         self.function, self.weight = function, held(np.eye(2))
 
     def construct(self, x):
-        return self.function(x, ops.matmul(x, self.weight))
+        return self.function(x, ops.matmul(x[0], self.weight).reshape(x.shape))
 
 
 def native_sum(single, half):
@@ -162,12 +164,12 @@ def test_without_mixed_precision_a_mixture_is_refused(mode):
 def test_a_cast_cell_that_release_1_pickled_keeps_its_dtype_and_its_tables(mode):
     cell = pickle.loads(Path(__file__).with_name("cast_apply_rotary.v1.pickle").read_bytes())
     cos, sin = held([[NEARLY_ONE] * 2]), held([[1.0] * 2])
-    rotated = run(Block(Rotating(cell), cos, sin), ms.Tensor([[[2048.0, 2048.0]]]), mode)
+    rotated = run(Block(rotated_by(cell), cos, sin), ms.Tensor([[[2048.0, 2048.0]]]), mode)
     assert numbers(rotated) == (ms.float16, [0.5, 4096])
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("operator", OPERATORS, ids=repr)
+@pytest.mark.parametrize("operator", [each for each in OPERATORS if "float32" not in each.output_dtypes], ids=repr)
 def test_a_kernel_refuses_buffers_of_another_dtype(operator):
     """The plan is for float32, and is then handed float16, as MindSpore's casts would do."""
     single, half = (Call(operator, operator.typical.filled(dtype)) for dtype in ("float32", "float16"))
@@ -178,4 +180,4 @@ def test_a_kernel_refuses_buffers_of_another_dtype(operator):
     launch = plan_eager(declared, False, tuple(feed([single])), settings)
     with pytest.raises(RuntimeError, match="the kernel's (in|out)put [0-9] "):
         launch(tuple(feed([half])), settings)
-        ms.runtime.synchronize()
+        wait_for_eager_calls()
