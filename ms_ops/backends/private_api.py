@@ -200,8 +200,8 @@ class HostCheck(_PrebuiltCustom):
 class DeclaredCustom(_PrebuiltCustom):
     """A Custom primitive whose outputs follow from a signature.
 
-    A `compiled` one infers through C++, which graphs need and which would slow an eager call. An eager one has no bprop,
-    because it runs inside the autograd function of `autograd`.
+    A `compiled` one infers through C++, which graphs need and which would slow an eager call. An eager one has no
+    bprop, because it runs inside the autograd function of `autograd`.
     """
 
     def __init__(

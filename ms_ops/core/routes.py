@@ -38,7 +38,7 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class AllRowsOf:
-    """The array (0, number of rows) of an input. It is filled in at the launch, so the number need not be known before."""
+    """The array (0, number of rows) of an input. It is filled in at the launch, so a graph need not know it."""
 
     name: str
 

@@ -86,7 +86,8 @@ ADD_N = Operator(
     backward=_backward,
     builtin=_as_builtin,
 )
-local_add_n, _add_n = bind(ADD_N), distributed(ADD_N)
+local_add_n: Launch = bind(ADD_N)
+_add_n = distributed(ADD_N)
 
 
 def _members(tensors: Any) -> tuple[Tensor, ...]:

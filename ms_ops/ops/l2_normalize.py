@@ -32,7 +32,7 @@ def _epsilon(value: Any) -> float:
         raise TypeError("a float")
     if not abs(float(value)) <= 3.4e38:
         raise ValueError("finite in float32")
-    if 0 < value < _LEAST_EPSILON:
+    if 0 < float(value) < _LEAST_EPSILON:
         raise ValueError(f"0 or at least {_LEAST_EPSILON:.3g}, below which float32 cannot hold a sum of squares")
     return float(value)
 

@@ -30,7 +30,7 @@ def test_features(place, group, tmp_path, subtests, request, family):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
     device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
     program = trials.__file__, device, path, group, *(family.operators if family else ())
-    launched = python(*program, cwd=tmp_path) if place in ("CPU", "card") else simulate("--soc", place, *program)
+    launched = python(*program, cwd=tmp_path) if place in ("CPU", "card") else simulate("--soc", place, *program, cwd=tmp_path)
     assert_succeeded(launched)
     outcomes = json.loads(path.read_text())
     assert len(outcomes) == sum(len(feature.modes) for feature in FEATURES[group])

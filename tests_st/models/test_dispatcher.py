@@ -111,7 +111,8 @@ def round_trip(tokens, routing):
     rows, _, routed = dispatcher.dispatch(tokens, routing)
     return dispatcher.combine(rows, routed)
 
-results = [round_trip(ms.Tensor([[1.0], [2.0], [3.0]]), ms.Tensor(each)) for each in ([1, -1, 0], [0, 0, 1], [-1, 1, -1])]
+tokens = ms.Tensor([[1.0], [2.0], [3.0]])
+results = [round_trip(tokens, ms.Tensor(each)) for each in ([1, -1, 0], [0, 0, 1], [-1, 1, -1])]
 print("results", [each.asnumpy().ravel().tolist() for each in results])
 """
 
