@@ -74,7 +74,7 @@ stress-quick: install
 	$(MAKE) $(NATIVE_STRESS) quick
 	$(BIN)/python -m pytest tests_stress -m 'not full' --numprocesses 2 --dist loadfile $(ARGS)
 
-# One test at a time, as those on large tensors take 13 GiB.
+# One test at a time, as those on large tensors take 15 GiB.
 stress: install
 	$(MAKE) $(NATIVE_STRESS) full CALLS='3000 30 3'
 	$(BIN)/python -m pytest tests_stress $(ARGS)

@@ -122,7 +122,7 @@ def assign(ref: Tensor, value: Tensor) -> Tensor:
     Args:
         ref: Eagerly a Tensor that is no slice or transpose of another. In a graph, a Parameter.
             The dtypes are those of `tensor_move`.
-        value: The shape and dtype of `ref`. Nothing is cast or broadcast.
+        value: The shape and dtype of `ref`. Nothing is broadcast, and only mixed precision casts it.
 
     Returns:
         `ref`.

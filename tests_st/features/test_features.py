@@ -16,8 +16,8 @@ NOTHING_WORKS_ON_CPU = {"lazy_inline, jit": "must be a Primitive ValueNode"}
 ALSO_ON_950 = ("writes", "transforms")
 PLACES = [
     *(
-        pytest.param(place, group, marks=[pytest.mark.quick] if group == "plain" and place != "card" else [])
-        for place in ("CPU", "910B", "card")
+        pytest.param(place, group, marks=[pytest.mark.quick] if group == "plain" and place != "on_a_card" else [])
+        for place in ("CPU", "910B", "on_a_card")
         for group in FEATURES
     ),
     *(("950", group) for group in ALSO_ON_950),
@@ -26,11 +26,11 @@ PLACES = [
 
 @pytest.mark.parametrize(("place", "group"), PLACES)
 def test_features(place, group, tmp_path, subtests, request, family):
-    if place == "card" and not request.config.getoption("--card"):
+    if place == "on_a_card" and not request.config.getoption("--card"):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
     device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
     program = trials.__file__, device, path, group, *(family.operators if family else ())
-    launched = python(*program, cwd=tmp_path) if place in ("CPU", "card") else simulate("--soc", place, *program, cwd=tmp_path)
+    launched = python(*program, cwd=tmp_path) if place in ("CPU", "on_a_card") else simulate("--soc", place, *program, cwd=tmp_path)
     assert_succeeded(launched)
     outcomes = json.loads(path.read_text())
     assert len(outcomes) == sum(len(feature.modes) for feature in FEATURES[group])

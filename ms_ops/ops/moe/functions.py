@@ -162,7 +162,7 @@ def moe_token_permute_with_ep(
     Args:
         tokens: Shape (T, H), in float32, float16 or bfloat16.
         indices: The expert ids, none negative, in int32 or int64. Shape (T, K), or (T,) for K = 1.
-        probs: The shape of `indices` and the dtype of `tokens`. It is sorted too; the tokens are not scaled.
+        probs: The shape of `indices`, in float32 or the dtype of `tokens`. It is sorted too, and scales nothing.
         row_range: `(start, end)`, a half-open window of sorted rows, not of expert ids. It may be empty.
         padded_mode: Must be False.
 
