@@ -13,10 +13,11 @@ from mindspore import int64, ops
 from ..core.call import Call
 from ..core.routes import Launch
 from . import carried
+from .arity import mapping
 from .bprops import or_zeros
 from .inference import Signature
 from .private_api import GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
-from .tuples import as_tuple, each_of, pairwise
+from .tuples import as_tuple, pairwise
 
 
 def differentiable_as(call: Call, run: Launch) -> Launch:
@@ -41,12 +42,12 @@ def differentiable_as(call: Call, run: Launch) -> Launch:
         filled = pairwise(or_zeros, gradients[:count], tensors)
         return (zero_gradient(results) + filled + zero_gradient(marked[outputs + count :]),)
 
-    marker = GradientMarker(bprop)
+    marker, stopped = GradientMarker(bprop), mapping(outputs, ops.stop_gradient)
 
     def launch(tensors: Any, settings: Any) -> Any:
         numbers = pack(settings)
         # One by one, because `vmap` fails on a whole tuple.
-        marked = each_of(ops.stop_gradient, as_tuple(run(tensors, unpack(numbers)))) + tensors[:count]
+        marked = stopped(*as_tuple(run(tensors, unpack(numbers)))) + tensors[:count]
         if has_variables:
             marked = marked + (ops.stop_gradient(tuple_to_tensor(numbers, int64)),)
         return marker(marked)[0] if outputs == 1 else marker(marked)[:outputs]

@@ -13,7 +13,7 @@ from ..core.precision import Casts, Precision, casts_for
 from ..core.routes import Launch
 from .private_api import Planner, dtype_of
 from .private_precision import eager_cast_dtype, is_promoting_eagerly, is_promoting_in_a_graph, without_casts
-from .tuples import as_tuple, bare_if_single, each_of, pairwise
+from .tuples import as_tuple, bare_if_single, pairwise
 
 NOTHING_ON = Precision()
 
@@ -27,10 +27,6 @@ def eager_precision(cast_to: str | None = None) -> Precision:
 
 def _cast(tensor: Any, dtype: Any) -> Any:
     return tensor if dtype is None or tensor is None else tensor.astype(dtype)
-
-
-def _is_parameter(tensor: Any) -> bool:
-    return isinstance(tensor, Parameter)
 
 
 def with_casts(casts: Casts | None, launch: Launch) -> Launch:
@@ -73,7 +69,9 @@ def in_graphs(
     planner = Planner(f"cast_for_{operator.name}", plan_as_told, plan_as_told)
 
     def ask_the_graph(tensors: Any, settings: Any) -> Any:
-        parameters = each_of(_is_parameter, tensors)
+        parameters: tuple[bool, ...] = ()
+        for tensor in tensors:
+            parameters = parameters + (isinstance(tensor, Parameter),)
         return planner((is_promoting_in_a_graph(), parameters) + settings, *tensors)(tensors, settings)
 
     def plan_with_casts(arguments: tuple[Argument, ...], settings: Sequence[Any], cast_to: str | None) -> Launch:

@@ -12,7 +12,7 @@ from ..core.call import Argument, Call, NotATensor, TensorSpec, resolve
 from ..core.declaration import Operator
 from ..core.precision import Precision, casts_for
 from ..core.routes import Launch
-from ..core.settings import parse_settings
+from ..core.settings import UNKNOWN, parse_settings
 from . import cpu, native, private_vmap
 from .ascend import routing
 from .ascend.dynamic import at_full_rank, checked_first
@@ -51,6 +51,14 @@ def plan_eager(
 
 def plan_compiled(operator: Operator, direct: bool, arguments: Arguments, settings: Sequence[Any]) -> Launch:
     return _compiled_plan(operator, direct, arguments, parse_settings(operator, settings), device_target())
+
+
+def plan_users_call(operator: Operator, arguments: Arguments, settings: Sequence[Any]) -> Launch:
+    """A user's variable may be an input of the graph. A card's graph aborts on that unless the host reads it first."""
+    launch, parsed = plan_compiled(operator, False, arguments, settings), parse_settings(operator, settings)
+    if device_target() == "CPU" or not any(each is UNKNOWN for each in parsed):
+        return launch
+    return checked_first(resolve(operator, arguments, parsed), launch, on_host=True)
 
 
 def eager_arguments(tensors: Any) -> Arguments:

@@ -16,6 +16,7 @@ from ..core.settings import UNKNOWN, parse_setting
 UNKNOWN_SIZE, UNKNOWN_RANK = -1, -2  # as MindSpore writes them
 CARRIER_RANK = 3
 END_OF_SHAPE = -1
+NUMBER_RANGE = 2**62  # A number that travels as a size is taken modulo this, because no size is negative.
 
 
 def from_mindspore(shape: Sequence[int]) -> Shape | None:
@@ -137,8 +138,20 @@ _Integers = ctypes.POINTER(ctypes.c_int64)
 _Reply = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Integers, ctypes.c_int64, ctypes.c_char_p)
 
 
+def _answer_as_a_shape(asked: bytes, shapes: list[Shape | None]) -> list[int]:
+    """For a check on a card. The first shape holds the carried numbers behind a 0, as the result does the answer."""
+    kind, length, signature = asked.split(b" ", 2)
+    carrier, *others = shapes
+    if carrier is None or any(each is None or None in each for each in shapes):
+        return [UNKNOWN_SIZE] * (1 + int(length))
+    numbers = tuple(((each or 0) + NUMBER_RANGE // 2) % NUMBER_RANGE - NUMBER_RANGE // 2 for each in carrier[1:])
+    return [0, *HOST_QUESTIONS[kind.decode()](Signature.loads(signature).resolve(others, numbers))]
+
+
 def _shapes_for(question: bytes, flat: list[int]) -> list[Sequence[int]]:
     kind, _, signature = question.partition(b" ")
+    if kind == b"shapes":
+        return [_answer_as_a_shape(signature, list(split_shapes(flat)))]
     if answer := HOST_QUESTIONS.get(kind.decode()):  # the carried numbers follow the shapes
         asked, rest = Signature.loads(signature), iter(flat)
         shapes = [tuple(iter(rest.__next__, END_OF_SHAPE)) for dtype in asked.dtypes if dtype]

@@ -197,6 +197,27 @@ class HostCheck(_PrebuiltCustom):
         self.set_device("CPU")
 
 
+class CheckOnCard(_PrebuiltCustom):
+    """The same check, made while a card's graph infers this primitive's shape. Its launch does nothing.
+
+    An operator on the host would cut the graph in two, which `lazy_inline` does not allow. The inputs are an empty
+    tensor, the call's tensors and the text for the shim.
+    """
+
+    def __init__(self, library: str, function: str, signature: Signature, question: str, bprop: Any) -> None:
+        super().__init__(f"{library}:MsOpsOne", signature, bprop, ["float32"], True)
+        tensor_count = 1 + sum(dtype is not None for dtype in signature.dtypes)
+        self.add_prim_attr("signature", f"shapes {question} {signature.dumps()}")
+        self.add_prim_attr("tensor_count", tensor_count)
+        _through_the_shim(self, library, function, ["aclTensor*"] * tensor_count + ["char*", "aclTensor*"])
+
+
+def _through_the_shim(primitive: ops.Custom, library: str, aclnn_function: str, c_types: list[str]) -> None:
+    primitive.add_prim_attr("reg_op_name", aclnn_function)
+    primitive.add_prim_attr("custom_callback_func", f"{library}:MsOpsAclnn")
+    primitive.add_prim_attr("custom_inputs_type", c_types)
+
+
 class DeclaredCustom(_PrebuiltCustom):
     """A Custom primitive whose outputs follow from a signature.
 
@@ -267,9 +288,7 @@ class AclnnCustom(DeclaredCustom):
     ) -> None:
         tensor_count = sum(dtype is not None for dtype in signature.dtypes)
         super().__init__(library, signature, bprop, output_dtypes, compiled, tensor_count)
-        self.add_prim_attr("reg_op_name", aclnn_function)
-        self.add_prim_attr("custom_callback_func", f"{library}:MsOpsAclnn")
-        self.add_prim_attr("custom_inputs_type", c_types)
+        _through_the_shim(self, library, aclnn_function, c_types)
 
     def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
         return _inferred(Signature.in_text(arguments[-1]["value"]), _tensor_shapes(arguments))

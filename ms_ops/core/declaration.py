@@ -61,6 +61,7 @@ class Setting:
     mutable: bool = False
     per_step: bool = False
     sequence: bool = False
+    length: int | None = None  # of a sequence, if that is fixed
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from ..backends.arity import mapping
 from ..backends.dispatch import bind
 from ..backends.private_api import dtype_of
 from ..backends.private_capture import indivisible
-from ..backends.tuples import each_of
 from ..core.call import Call
 from ..core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, numbered_axes
 from ..core.routes import Aclnn, Detour, Launch, Routes, Target
@@ -26,10 +25,7 @@ def _rule(call: Call) -> Rule:
 
 
 def _backward(tensors: Any, settings: Any, total: Tensor, gradient: Tensor) -> tuple[Any, ...]:
-    def passed_on(tensor: Any) -> Tensor:
-        return gradient
-
-    return each_of(passed_on, tensors)
+    return (gradient,) * len(tensors)
 
 
 def _rounds_repeatedly(call: Call, target: Target | None = None) -> bool:

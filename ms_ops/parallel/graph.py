@@ -56,7 +56,7 @@ def distributed(operator: Operator) -> Launch:
     def for_the_cards(arguments: Arguments, settings: Sequence[Any]) -> Launch:
         is_automatic = ms.get_auto_parallel_context("parallel_mode") in ("semi_auto_parallel", "auto_parallel")
         if not is_automatic or tensors_are_already_local():
-            return _without_strategy(dispatch.plan_compiled(operator, False, arguments, settings[:count]), count)
+            return _without_strategy(dispatch.plan_users_call(operator, arguments, settings[:count]), count)
         parsed, strategy = parse_settings(operator, settings[:count]), CellOptions(*settings[count:]).strategy
         call, (rank, size) = resolve(operator, arguments, parsed), world()
         stages = ms.get_auto_parallel_context("pipeline_stages")

@@ -13,7 +13,7 @@ from mindspore.nn.utils import no_init_parameters
 from tests_st.features.batch import Batch
 from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_array, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
-from tests_st.harness.running import check
+from tests_st.harness.running import check, context_for
 from tests_st.harness.script import Script
 from tests_st.harness.table import map_tensors
 
@@ -137,6 +137,18 @@ def with_dynamic_shapes(calls, mode):
     batch.model.construct = ms.jit(batch.model)
     batch.model.set_inputs(*map(unknown_first_size, batch.tensors()))
     outputs, gradients = batch.both_ways(batch.model)(*batch.tensors(), *batch.weights())
+    batch.check_outputs(outputs, None)
+    batch.check_gradients(gradients, None)
+
+
+def reused_with_dynamic_shapes(calls, mode):
+    batch = Batch(calls)
+    script, inputs = Script(), batch.tensors() + batch.weights()
+    names = [f"t{at}" for at in range(len(inputs))]
+    step = script.load(script.cell(names, script.constant(batch.both_ways(Reused(batch.model)))))
+    step.set_inputs(*map(unknown_first_size, inputs))
+    with context_for("graph"):
+        outputs, gradients = step(*inputs)
     batch.check_outputs(outputs, None)
     batch.check_gradients(gradients, None)
 
@@ -284,7 +296,8 @@ FEATURES = {
         Feature("Cell.recompute", around(recomputed_cell)),
         Feature("reentrant recompute", recomputed()),
         Feature("non-reentrant recompute", recomputed(use_reentrant=False), _EAGER),
-        Feature("lazy_inline", around(Reused), _JIT, leaves_out=(DROPLESS,)),
+        Feature("lazy_inline", around(Reused), _JIT),
+        Feature("lazy_inline with dynamic shapes", reused_with_dynamic_shapes, _JIT),
     ],
     "capture": [
         *(Feature(f"{how} capture", captured(capture_mode=how), _EAGER) for how in ("ast", "bytecode", "trace")),

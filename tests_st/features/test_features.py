@@ -11,7 +11,9 @@ from tests_st.harness.launching import assert_succeeded, python, simulate
 
 # Where MindSpore's own operator fails, with words of its error.
 WE_WORK_ALL_THE_SAME = {"uninitialised Parameters, pynative": "is uninitialized"}
-NOTHING_WORKS_ON_CPU = {"lazy_inline, jit": "must be a Primitive ValueNode"}
+NOTHING_WORKS_ON_CPU = dict.fromkeys(
+    ["lazy_inline, jit", "lazy_inline with dynamic shapes, jit"], "must be a Primitive ValueNode"
+)
 # The chips differ in which kernels they have, and these groups depend on the route that a call takes.
 ALSO_ON_950 = ("writes", "transforms")
 PLACES = [
@@ -30,7 +32,11 @@ def test_features(place, group, tmp_path, subtests, request, family):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
     device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
     program = trials.__file__, device, path, group, *(family.operators if family else ())
-    launched = python(*program, cwd=tmp_path) if place in ("CPU", "on_a_card") else simulate("--soc", place, *program, cwd=tmp_path)
+    launched = (
+        python(*program, cwd=tmp_path)
+        if place in ("CPU", "on_a_card")
+        else simulate("--soc", place, *program, cwd=tmp_path)
+    )
     assert_succeeded(launched)
     outcomes = json.loads(path.read_text())
     assert len(outcomes) == sum(len(feature.modes) for feature in FEATURES[group])

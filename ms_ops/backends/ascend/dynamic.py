@@ -6,7 +6,7 @@ The sizes are worked out on the host: `Tensor.size` would launch a kernel, and `
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from mindspore import mint, ops
@@ -14,10 +14,11 @@ from mindspore import mint, ops
 from ...core.call import Call
 from ...core.routes import Launch
 from .. import carried
-from ..inference import Signature
+from ..inference import CARRIER_RANK, Signature
 from ..outputs import padded
-from ..private_api import dtype_of
+from ..private_api import device_target, dtype_of
 from ..tuples import as_tuple, bare_if_single, pairwise
+from .checking import check_on_card
 
 
 def element_count(shape: Sequence[int]) -> int:
@@ -27,8 +28,19 @@ def element_count(shape: Sequence[int]) -> int:
     return count
 
 
-def _ask(call: Call, *question: Any) -> Callable[[Any, Any], Any]:
-    return carried.run_time_check(Signature.of(call, carried.carried_names(call, True)), *question)
+def _ask(call: Call, question: str = "carrier", answer_length: int = CARRIER_RANK, on_host: bool = False) -> Launch:
+    """The graph function that checks the call as it runs, and returns the answer."""
+    signature = Signature.of(call, carried.carried_names(call, True))
+    variables = [each for each in call.operator.settings if each.name in signature.carried]
+    fits_a_shape = all(each.length or not each.sequence for each in variables)
+    if device_target() == "Ascend" and fits_a_shape and not on_host:
+        return check_on_card(signature, question, answer_length)
+    check = carried.run_time_check(signature, question, answer_length)
+
+    def ask_the_host(tensors: Any, settings: Any) -> Any:
+        return check(tensors, settings)[1]
+
+    return ask_the_host
 
 
 def _shapes_from_host(call: Call, question: str, ranks: Sequence[int]) -> Launch:
@@ -36,7 +48,7 @@ def _shapes_from_host(call: Call, question: str, ranks: Sequence[int]) -> Launch
     spans, check = tuple(zip((0, *ends), ends, strict=False)), _ask(call, question, ends[-1])
 
     def shapes(tensors: Any, settings: Any) -> Any:
-        sizes, results = check(tensors, settings)[1], ()  # type: tuple[Any, Any]
+        sizes, results = check(tensors, settings), ()  # type: tuple[Any, Any]
         for span in spans:
             results = results + (sizes[span[0] : span[1]],)
         return results
@@ -44,20 +56,21 @@ def _shapes_from_host(call: Call, question: str, ranks: Sequence[int]) -> Launch
     return shapes
 
 
-def checked_first(call: Call, run: Launch) -> Launch:
+def checked_first(call: Call, run: Launch, on_host: bool = False) -> Launch:
     """A detour may reshape, which would hide sizes that do not fit. So those that are not known yet are checked."""
     if call.is_static():
         return run
-    check = _ask(call)
+    check = _ask(call, on_host=on_host)
 
     def checked(tensors: Any, settings: Any) -> Any:
-        return run((ops.depend(tensors[0], check(tensors, settings)[1]),) + tensors[1:], settings)
+        return run((ops.depend(tensors[0], check(tensors, settings)),) + tensors[1:], settings)
 
     return checked
 
 
 def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
-    checked = checked_first(call, when_empty)
+    checked, signature = checked_first(call, when_empty), Signature.of(call, carried.carried_names(call, True))
+    pack, unpack = carried.packer(signature), signature.unpacker()
     unknown = tuple(
         (index, axis)
         for index, spec in enumerate(call.arguments)
@@ -70,12 +83,14 @@ def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
         for place in unknown:
             zero_sizes = zero_sizes + 1 // (1 + tensors[place[0]].shape[place[1]])  # 1 for a size of 0, and else 0
 
+        numbers = pack(settings)  # A branch cannot be handed settings that hold None.
+
         def if_empty() -> Any:
-            results = checked(tensors, settings)
+            results = checked(tensors, unpack(numbers))
             return ops.depend(results, results)  # Or an unused result becomes 0, which the other branch does not join.
 
         def otherwise() -> Any:
-            return launch(tensors, settings)
+            return launch(tensors, unpack(numbers))
 
         return ops.switch(zero_sizes > 0, if_empty, otherwise)()
 

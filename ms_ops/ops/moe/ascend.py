@@ -65,7 +65,12 @@ def _may_drop_rows(call: Call, target: Target) -> bool:
 
 def _inverse(permutation: Tensor) -> Tensor:
     positions = mint.arange(permutation.shape[0], dtype=ms.int32)
-    return mint.scatter(positions, 0, permutation.astype(ms.int64), positions)
+    return index_add(mint.zeros_like(positions), 0, permutation, positions)  # A scatter would refuse an empty tensor.
+
+
+def _between(vector: Tensor, start: int, end: int) -> Tensor:
+    """A backward graph cannot hold `vector[start:end]` with variables, and `ops.slice` refuses an empty tensor."""
+    return ops.strided_slice(vector, (start,), (end,), (1,))
 
 
 def _gathered(call: Call) -> Launch:
@@ -82,9 +87,9 @@ def _gathered(call: Call) -> Launch:
             order = _inverse(sorted_indices)
         else:
             order = mint.sort(experts, stable=True)[1].astype(ms.int32)
-            sorted_indices = mint.sort(order)[1].astype(ms.int32)  # a scatter would refuse an empty tensor
+            sorted_indices = _inverse(order)
         if windowed:
-            order = ops.slice(order, (settings[0][0],), (settings[0][1] - settings[0][0],))
+            order = _between(order, settings[0][0], settings[0][1])
         elif settings[0] is not None:
             order = order[: experts.shape[0] if settings[0] == 0 else settings[0]]
         rows = mint.index_select(tokens, 0, mint.div(order, (indices.shape + (1,))[1], rounding_mode="floor"))
@@ -147,7 +152,7 @@ def _as_unpermute_grad(call: Call) -> Launch:
 
 
 def _slot_of_each_row(sorted_indices: Tensor, rows: Tensor) -> Tensor:
-    return ops.slice(_inverse(sorted_indices), (0,), (rows.shape[0],))  # A backward graph cannot hold `[:variable]`.
+    return _between(_inverse(sorted_indices), 0, rows.shape[0])
 
 
 def _weight_of_each_row(probs: Tensor, slots: Tensor) -> Tensor:

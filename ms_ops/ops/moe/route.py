@@ -88,7 +88,7 @@ def _composed(call: Call) -> Launch:
     first, local, is_map = experts.start, len(experts), call.inputs["routing"].dtype == "bool"
     filler_rows = np.arange(call.sizes.get("fillers", 0) * call.sizes.get("top-k", 0), dtype=np.int32)
     filler_experts = Tensor(np.minimum(filler_rows // (capacity or 1), local))
-    filler_places = Tensor(filler_rows % (capacity or 1))
+    filler_places, not_routed = Tensor(filler_rows % (capacity or 1)), Tensor(-1, ms.int32)
 
     def keys_where(keep: Tensor, ids: Tensor) -> Tensor:
         return keep.astype(ms.int32) * (ids - local) + local
@@ -96,8 +96,9 @@ def _composed(call: Call) -> Launch:
     def run(tensors: Any, settings: Any) -> Any:
         routing = tensors[0]
         slots, topk = element_count(routing.shape), (routing.shape + (1,))[1]
-        ids = routing.astype(ms.int32)
-        ids = (ids * mint.arange(1, topk + 1, dtype=ms.int32) - 1 if is_map else ids).reshape((slots,)) - first
+        # No cast of a boolean map, whose gradients a loop would try to add up.
+        ids = mint.where(routing, mint.arange(topk, dtype=ms.int32), not_routed) if is_map else routing.astype(ms.int32)
+        ids = ids.reshape((slots,)) - first
         keys = keys_where(ids >= 0, mint.clamp(ids, max=local))
         counts = index_add(mint.zeros((local + 1,), dtype=ms.int32), 0, keys, mint.ones_like(keys))
         padded = keys

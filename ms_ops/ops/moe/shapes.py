@@ -28,7 +28,7 @@ PADDED_MODE = Setting("padded_mode", only(False, _IGNORED))
 RESTORE_SHAPE = Setting("restore_shape", only(None, _IGNORED))
 NUM_TOPK = Setting("num_topk", positive, mutable=True)
 NUM_OUT_TOKENS = Setting("num_out_tokens", _num_out_tokens, mutable=True, per_step=True)
-ROW_RANGE = Setting("row_range", _row_range, mutable=True, per_step=True, sequence=True)
+ROW_RANGE = Setting("row_range", _row_range, mutable=True, per_step=True, sequence=True, length=2)
 
 _BY_TOKEN = ("tokens", "unpermuted", "unpermuted_grad", "d_tokens")
 _BY_ROW = ("permuted", "permuted_tokens", "permuted_grad", "d_permuted")

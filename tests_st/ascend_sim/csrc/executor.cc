@@ -88,6 +88,9 @@ int SetAddress(aclOpExecutor* executor, size_t index, const void* descriptor, si
     if (member == 0) executor->indices_set.push_back(index);
     return 0;
   }
+  // CANN only notes the address in the tensor unless a function is a single kernel, and this one launches none.
+  const bool is_zeroing = std::strcmp(executor->function.name, "aclnnInplaceZero") == 0;
+  if (is_zeroing && executor->arguments.front().tensors.at(0).size() == 0) return 0;
   Fatal("wrong tensor index " + std::to_string(index) + " on a cached executor of " + std::to_string(position) +
         " tensors");
 }
