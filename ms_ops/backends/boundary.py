@@ -17,6 +17,7 @@ from .arity import mapping
 from .bprops import or_zeros
 from .inference import Signature
 from .private_api import GradientMarker, tensor_to_tuple, tuple_to_tensor, zero_gradient
+from .private_capture import inlined
 from .tuples import as_tuple, pairwise
 
 
@@ -24,7 +25,7 @@ def differentiable_as(call: Call, run: Launch) -> Launch:
     """For graphs. `run` gets parsed settings, and returns the outputs that are present."""
     if all(spec.dtype in ("bool", "int32", "int64") for spec in call.outputs.values()):
         return run  # which has no gradient to give
-    backward = call.operator.backward
+    backward = inlined(call.operator.backward)
     signature = Signature.of(call, carried.carried_names(call, True))
     pack, unpack = carried.packer(signature), signature.unpacker()
 
@@ -44,6 +45,7 @@ def differentiable_as(call: Call, run: Launch) -> Launch:
 
     marker, stopped = GradientMarker(bprop), mapping(outputs, ops.stop_gradient)
 
+    @inlined
     def launch(tensors: Any, settings: Any) -> Any:
         numbers = pack(settings)
         # One by one, because `vmap` fails on a whole tuple.

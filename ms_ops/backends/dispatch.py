@@ -19,6 +19,7 @@ from .ascend.dynamic import at_full_rank, checked_first
 from .autograd import recorded
 from .casting import shielded, with_casts
 from .private_api import Planner, device_target, dtype_name
+from .private_capture import inlined
 
 Arguments = tuple[Argument, ...]
 
@@ -35,6 +36,7 @@ def bind(operator: Operator, direct: bool = False) -> Launch:
 
 
 def launcher(planner: Planner) -> Launch:
+    @inlined
     def run(tensors: Any, settings: Any) -> Any:
         return planner(settings, *tensors)(tensors, settings)
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from ..core.call import Call
 from ..core.routes import Launch
+from .private_capture import inlined
 
 
 def padded(call: Call, launch: Launch) -> Launch:
     single, absent = len(call.outputs) == 1, (None,) * (len(call.operator.outputs) - len(call.outputs))
 
+    @inlined
     def with_absent(tensors: Any, settings: Any) -> Any:
         results = launch(tensors, settings)
         return ((results,) if single else results) + absent
@@ -21,6 +23,7 @@ def padded(call: Call, launch: Launch) -> Launch:
 def unpadded(call: Call, launch: Launch) -> Launch:
     count = len(call.outputs)
 
+    @inlined
     def without_absent(tensors: Any, settings: Any) -> Any:
         results = launch(tensors, settings)
         return results[0] if count == 1 else results[:count]

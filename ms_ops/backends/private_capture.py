@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mindspore.graph._parse.resources import convert_object_map
-from mindspore.graph.api import _CellGraphExecutor, _JitExecutor
+from mindspore.graph.api import _add_flags, _CellGraphExecutor, _JitExecutor
 from mindspore.graph.jit_context import jit_context
 from mindspore.rewrite.common.namespace import _subtree_black_list
 from mindspore.rewrite.parsers.assign_parser import AssignParser
@@ -40,6 +40,14 @@ def indivisible(function: _Function) -> _Function:
     convert_object_map[function] = function
     AssignParser._function_parse_black_list.append(function)
     return function
+
+
+def inlined(function: _Function) -> _Function:
+    """For the functions between a call and its branch on empty tensors.
+
+    MindSpore keeps a function with a branch as a call if two places use it, and a call cannot take None.
+    """
+    return _add_flags(function, force_inline=True)
 
 
 def indivisible_cell(cell: _Cell) -> _Cell:

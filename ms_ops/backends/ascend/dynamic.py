@@ -17,6 +17,7 @@ from .. import carried
 from ..inference import CARRIER_RANK, Signature
 from ..outputs import padded
 from ..private_api import device_target, dtype_of
+from ..private_capture import inlined
 from ..tuples import as_tuple, bare_if_single, pairwise
 from .checking import check_on_card
 
@@ -62,6 +63,7 @@ def checked_first(call: Call, run: Launch, on_host: bool = False) -> Launch:
         return run
     check = _ask(call, on_host=on_host)
 
+    @inlined
     def checked(tensors: Any, settings: Any) -> Any:
         return run((ops.depend(tensors[0], check(tensors, settings)),) + tensors[1:], settings)
 
@@ -78,6 +80,7 @@ def unless_empty(call: Call, launch: Launch, when_empty: Launch) -> Launch:
         if size is None
     )
 
+    @inlined
     def guarded(tensors: Any, settings: Any) -> Any:
         zero_sizes = 0
         for place in unknown:
@@ -135,6 +138,7 @@ def at_full_rank(call: Call, run: Launch) -> Launch:
     of_any_rank = {each.name: index for index, each in enumerate(inputs) if len(each.ranks) > 1}
     models = tuple(of_any_rank.get(each.like, -1) for each in call.operator.outputs)
 
+    @inlined
     def launch(tensors: Any, settings: Any) -> Any:
         reshaped = pairwise(ops.reshape, tensors[:count], shapes(tensors, settings))
         results = as_tuple(run(reshaped + tensors[count:], settings))

@@ -13,6 +13,7 @@ from ...core.routes import Detour, Launch
 from ..arity import mapping
 from ..boundary import differentiable_as
 from ..outputs import padded, unpadded
+from ..private_capture import inlined
 from . import aclnn
 from .dynamic import checked_first, unless_empty, zeros
 from .target import this_target
@@ -55,7 +56,7 @@ def _as_a_view(tensor: Tensor) -> Tensor:
 def _routed(call: Call, compiled: bool, direct: bool) -> Launch:
     if detour := detour_for(call, direct):
         _log(call.operator.label, detour)
-        run = checked_first(call, unpadded(call, detour.build(call)))
+        run = checked_first(call, unpadded(call, inlined(detour.build(call))))
         return padded(call, differentiable_as(call, run) if compiled else run)
 
     function = call.operator.ascend.aclnn
