@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := $(shell find custom_kernels -type f) setup.py
+SOURCES := $(shell find custom_kernels -type f) ms_ops/sim/symbols.txt setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
 .PHONY: install train train-cards test test-all bench lint test-install test-zoo bench-zoo
@@ -24,7 +24,7 @@ train: install
 	$(BIN)/python examples/train_moe.py $(ARGS)
 
 train-cards: install
-	$(BIN)/python -m tests_st.ascend_sim --cards 8 examples/train_moe.py --config configs/train_cards.yaml $(ARGS)
+	$(BIN)/python -m ms_ops.sim --cards 8 examples/train_moe.py --config configs/train_cards.yaml $(ARGS)
 
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 export OP

@@ -5,7 +5,9 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -14,19 +16,44 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path("custom_kernels")
 FAMILIES = ROOT / "cpu" / "families"
-LIBRARIES = {
-    "libms_ops_cpu": ["common/*.cc", "cpu/*.cc", "cpu/runtime/*.cc", "cpu/families/*.cc"],
-    "libms_ops_ascend": ["common/*.cc", "ascend/*.cc"],
-}
+STUBS = ROOT / "sim" / "stubs.py"
+SYMBOLS = Path("ms_ops", "sim", "symbols.txt")
+EXPORTS = ROOT / "sim" / "exports.map"
 
 COMPILE_FLAGS = [
-    *("-std=c++17", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wall", "-Wextra", f"-I{ROOT}"),
+    *("-std=c++17", "-fPIC", "-pthread", "-Wall", "-Wextra", f"-I{ROOT}"),
     "-D_GLIBCXX_USE_CXX11_ABI=0",  # MindSpore passes std::string in the old layout.
     "-ffp-contract=off",  # Rounding must not depend on which multiplications the compiler chose to fuse.
     "-fno-lto",  # See INSTRUCTION_SETS.
 ]
 # nodelete: MindSpore closes the library while our threads still sleep in it.
 LINK_FLAGS = ["-shared", "-pthread", "-Wl,-z,nodelete", "-ldl"]
+
+
+@dataclass
+class Library:
+    patterns: list[str]
+    optimisation: str
+    compile_flags: list[str]
+    link_flags: list[str]
+
+
+OPERATOR_FLAGS = ["-fvisibility=hidden"]
+SIMULATOR_FLAGS = ["-fwrapv", "-Wno-unused-parameter"]
+LIBRARIES = {
+    "ms_ops._lib.libms_ops_cpu": Library(
+        ["common/*.cc", "cpu/*.cc", "cpu/runtime/*.cc", "cpu/families/*.cc"], "-O3", OPERATOR_FLAGS, []
+    ),
+    "ms_ops._lib.libms_ops_ascend": Library(["common/*.cc", "ascend/*.cc"], "-O3", OPERATOR_FLAGS, []),
+    # The launcher renames symbols in a copy of this one, and can rebuild only the System V kind of hash table.
+    "ms_ops.sim._lib.libsimulated_cann": Library(
+        ["sim/*.cc", "sim/stubs.py"],
+        "-O1",
+        SIMULATOR_FLAGS,
+        [f"-Wl,--version-script={EXPORTS}", "-Wl,--hash-style=sysv"],
+    ),
+    "ms_ops.sim._lib.libsimulated_host": Library(["sim/preload/*.cc"], "-O1", SIMULATOR_FLAGS, []),
+}
 
 # Each family is compiled once per entry. Objects are linked in this order, after all baseline code: the linker keeps
 # the first copy of an inline function (std::vector's, say), so no caller gets a copy wider than its own code.
@@ -42,7 +69,7 @@ def words_of(variable: str, default: str = "") -> list[str]:
 
 
 def make(target: Path, command: list[str], inputs: list[Path]) -> None:
-    """Runs the compiler unless `target` came from the same command and the same inputs."""
+    """Runs the command unless `target` came from the same command and the same inputs."""
     record = target.with_name(target.name + ".json")
     recipe = json.dumps([command, {str(path): path.stat().st_mtime_ns for path in inputs}])
     if target.exists() and record.exists() and record.read_text() == recipe:
@@ -73,15 +100,17 @@ class BuildLibraries(build_ext):
         for extension in self.extensions:
             filename = self.get_ext_filename(extension.name)
             library = Path(self.build_temp, filename)
-            objects = self.compile_objects(compiler, [Path(source) for source in extension.sources])
-            make(library, [*compiler, *map(str, objects), *LINK_FLAGS, *words_of("LDFLAGS")], objects)
+            recipe = LIBRARIES[extension.name]
+            objects = self.compile_objects(compiler, [Path(source) for source in extension.sources], recipe)
+            flags = [*LINK_FLAGS, *words_of("LDFLAGS"), *recipe.link_flags]
+            make(library, [*compiler, *map(str, objects), *flags], [*objects, EXPORTS])
             install(library, Path(self.build_lib, filename))
             if self.inplace:
                 install(library, Path(filename))
 
-    def compile_objects(self, compiler: list[str], sources: list[Path]) -> list[Path]:
+    def compile_objects(self, compiler: list[str], sources: list[Path], recipe: Library) -> list[Path]:
         """Returns the object files in link order."""
-        command = [*compiler, "-O3", *words_of("CXXFLAGS"), *COMPILE_FLAGS]
+        command = [*compiler, recipe.optimisation, *words_of("CXXFLAGS"), *COMPILE_FLAGS, *recipe.compile_flags]
         if os.environ.get("MS_OPS_WERROR") == "1":
             command.append("-Werror")
         on_x86 = subprocess.check_output([*compiler, "-dumpmachine"], text=True).startswith("x86_64")
@@ -92,6 +121,9 @@ class BuildLibraries(build_ext):
         def compile_unit(unit: tuple[Path, str]) -> Path:
             source, isa = unit
             target = Path(self.build_temp, source.with_suffix(f".{isa}.o"))
+            if source == STUBS:
+                source = target.with_suffix(".cc")
+                make(source, [sys.executable, str(STUBS), str(SYMBOLS)], [STUBS, SYMBOLS])
             unit_command = [*command, *INSTRUCTION_SETS.get(isa, []), str(source)]
             rule = subprocess.run([*unit_command, "-MM", "-MG"], stdout=subprocess.PIPE, text=True, check=False).stdout
             included = [Path(word) for word in rule.split() if Path(word).is_file()]
@@ -109,8 +141,8 @@ class PlatformWheel(bdist_wheel):
 
 setup(
     ext_modules=[
-        Extension(f"ms_ops._lib.{name}", [str(path) for pattern in patterns for path in sorted(ROOT.glob(pattern))])
-        for name, patterns in LIBRARIES.items()
+        Extension(name, [str(path) for pattern in library.patterns for path in sorted(ROOT.glob(pattern))])
+        for name, library in LIBRARIES.items()
     ],
     cmdclass={"build_ext": BuildLibraries, "bdist_wheel": PlatformWheel},
 )

@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests_st.ascend_sim import calls, prototypes
+from ms_ops.sim import _headers as prototypes
+from tests_st.ascend_sim import calls
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = "tests_st.ascend_sim.programs"
@@ -172,7 +173,7 @@ FATAL = {
     "a stride over 65535 blocks": "plan_rope_grad([2, 17, 241, 128], [2, 1, 1, 128])",
     "a repeat count over 255": "plan_nsa_grad(16, heads=16, width=48)",
     "offsets over 32 bits": "plan_nsa_grad(2**17 + 16, heads=128, width=256)",
-    "aclnnErfinvGetWorkspaceSize is not simulated": "call('Erfinv', T([1]), T([1]))",
+    "aclnnGridSampler3D is not simulated": "call('GridSampler3D', T([1]), T([1]))",
 }
 
 

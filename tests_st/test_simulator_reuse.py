@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests_st.ascend_sim import prototypes
+from ms_ops.sim import _headers as prototypes
 from tests_st.harness.launching import assert_succeeded, simulate
 
 PRELUDE = """

@@ -1,6 +1,14 @@
-"""A stand-in for CANN on which MindSpore's unmodified Ascend back end runs with no card.
+"""The tests' side of the simulator, `ms_ops.sim`. `calls` reads its call log and injects failures.
 
-    python -m tests_st.ascend_sim --cards N [--soc 910B|910_93|950] [--cann VERSION] script.py [args]
-
-It shares no code with ms_ops. `calls` reads its call log and injects failures.
+`python -m tests_st.ascend_sim` is `python -m ms_ops.sim` with this checkout on the path, and it starts sooner.
 """
+
+import runpy
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def skip_the_operators():
+    """Lets a launcher import ms_ops.sim without MindSpore. The rest of ms_ops is then lost to the process."""
+    runpy.run_path(str(ROOT / "ms_ops/sim/_alone.py"))["skip_the_operators"]()

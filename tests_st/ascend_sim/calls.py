@@ -81,7 +81,7 @@ def fail_next(function: str, status: int) -> None:
 def library() -> ctypes.CDLL:
     """The simulator's shared library."""
     if not simulated():
-        raise RuntimeError("this process is not inside the simulator: start it with python -m tests_st.ascend_sim")
+        raise RuntimeError("this process is not inside the simulator: start it with python -m ms_ops.sim")
     return ctypes.CDLL(os.path.join(os.environ["ASCEND_HOME_PATH"], "lib64", "libascendcl.so"))
 
 

@@ -8,9 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests_st.ascend_sim.launch import Run
+from tests_st.ascend_sim import skip_the_operators
 
 if __name__ == "__main__":
+    skip_the_operators()
+    from ms_ops.sim._launch import Run
+
     ranks, seconds, *command = sys.argv[1:]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # msrun starts "python".
     environment = {"GLOG_v": "3", **os.environ, "PATH": path, "PYTHONFAULTHANDLER": "1"}
