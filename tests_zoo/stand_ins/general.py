@@ -25,7 +25,6 @@ for name in "ceil floor trunc frac .exp_ .floor_ .sigmoid_ .tanh_ F.relu_".split
 call("erfinv", np.array([1, -1, 2, 0, 1e-20], np.float32), grad=False)
 call(".erfinv_", UNIT, grad=False)
 call(".log_", POSITIVE, grad=False)
-call("isinf", ODD, grad=False)
 call("isneginf", ODD, grad=False)
 call("nan_to_num", ODD, 1.0, 2.0, -3.0, grad=False)
 call("round", X, decimals=1, grad=False)
@@ -44,6 +43,7 @@ call("pow", 1.5, X)
 call("remainder", 5.0, X, grad=False)
 call("lerp", X, Y, UNIT)
 call("lerp", X, Y, 0.3)
+case("lerp", lambda x, y: generated.LerpScalar()(x, y, 0.3), lambda x, y: x.lerp(y, 0.3), X, Y)
 call("logical_xor", X > 0, Y > 0)
 call("bitwise_xor", WHOLE, DIVISORS)
 for name in "bitwise_and bitwise_or bitwise_xor".split():
@@ -100,7 +100,15 @@ call("baddbmm", X, CUBE, normal(3, 5, 6), beta=0.5, alpha=2)
 call("addmv", normal(4), X, Z, beta=0.5, alpha=2)
 call("mv", X, Z)
 call("dot", Z, normal(6))
-call("outer", Z, normal(4))
+case(
+    "addr_",
+    lambda x, a, b: generated.inplace_addr_op(x.clone(), a, b, 0.5, 2),
+    lambda x, a, b: x.addr(a, b, beta=0.5, alpha=2),
+    X,
+    normal(4),
+    Z,
+    grad=False,
+)
 call("cross", CUBE, normal(3, 4, 5), 0)
 call("inverse", SQUARE)
 call("trace", X)
@@ -131,6 +139,7 @@ for name in "std var std_mean var_mean".split():
 for order in (0.0, 1.0, 2.0, 3.5, np.inf, -np.inf):
     call("norm", CUBE, order, 1, grad=order == 2)
     call("linalg.vector_norm", CUBE, order, grad=order == 2)
+case("Norm", lambda x: generated.Norm()(x, 2.0, (1,), False), lambda x: x.norm(2, 1), CUBE)
 call("prod", Z)
 call("prod", CUBE, 1)
 call("nansum", np.where(Y > 0, X, np.nan), 1, grad=False)
@@ -175,6 +184,18 @@ call(".fill_diagonal_", normal(7, 3), 2.5, True, grad=False)
 call("searchsorted", np.sort(TIES), TIES, right=True, grad=False)
 call("searchsorted", Z, Y, sorter=Z.argsort(), grad=False)
 call("F.one_hot", ints([1, 0], [3, 3]), 5)
+
+# Outputs whose shape depends on the values
+REPEATS = ints([2, 2, 0, 2], [2, 2, 0, 2], [1, 1, 5, 0])
+call("nonzero", REPEATS)
+call("nonzero", REPEATS, as_tuple=True)
+call("nonzero", 0 * REPEATS)
+call("masked_select", X, Z > 0)
+both("index by a mask", lambda _, x, mask: x[mask], X, Y > 0)
+call("unique", REPEATS)
+for name in ("unique", "unique_consecutive"):
+    for dim in (None, 0, 1):
+        call(name, REPEATS, return_inverse=True, return_counts=True, dim=dim)
 
 # Shapes
 call("tril", CUBE, 1)

@@ -2,7 +2,7 @@
 
 import mindspore as ms
 import numpy as np
-from mindspore import mint
+from mindspore import mint, nn, ops
 
 from .comparing import check, to_numpy
 
@@ -20,9 +20,16 @@ def drawn(draw):
     return samples[0]
 
 
-def distribution(name, draw, mean, variance, allowed=np.isfinite):
+def continued(draw):
+    """For the older interface, whose seeds repeat only in a new process."""
+    first, second = to_numpy(draw()), to_numpy(draw())
+    assert not np.array_equal(first, second)
+    return first
+
+
+def distribution(name, draw, mean, variance, allowed=np.isfinite, sampler=drawn):
     def run():
-        sample = drawn(draw)
+        sample = sampler(draw)
         assert sample.size == COUNT and allowed(sample).all()
         assert abs(sample.mean() - mean) < 5 * (variance / COUNT) ** 0.5, sample.mean()
         assert abs(sample.var() / variance - 1) < 0.06, sample.var()
@@ -39,8 +46,8 @@ def among(*values):
 
 
 distribution("uniform_", lambda: full(0).uniform_(-1, 5), 2, 3, lambda x: (x >= -1) & (x < 5))
-for dtype in (ms.float16, ms.bfloat16):
-    distribution("rand", lambda dtype=dtype: mint.rand(COUNT, dtype=dtype), 0.5, 1 / 12, lambda x: (x >= 0) & (x < 1))
+distribution("rand", lambda: mint.rand(COUNT, dtype=ms.float16), 0.5, 1 / 12, lambda x: (x >= 0) & (x < 1))
+distribution("rand", lambda: mint.rand(COUNT, dtype=ms.bfloat16), 0.5, 1 / 12, lambda x: (x >= 0) & (x <= 1))
 distribution("randint", lambda: mint.randint(-1, 3, (COUNT,)), 0.5, 1.25, among(-1, 0, 1, 2))
 distribution("randn", lambda: mint.randn(COUNT), 0, 1)
 distribution("normal_", lambda: full(0).normal_(3, 2), 3, 4)
@@ -52,6 +59,16 @@ distribution("bernoulli", lambda: mint.bernoulli(full(0.3)), 0.3, 0.21, among(0,
 distribution("bernoulli_", lambda: full(0).bernoulli_(0.3), 0.3, 0.21, among(0, 1))
 distribution("multinomial", lambda: mint.multinomial(ms.Tensor([1.0, 0, 3]), COUNT, True), 1.5, 0.75, among(0, 2))
 distribution("dropout", lambda: mint.nn.functional.dropout(full(3), 0.25), 3, 3, among(0, 4))
+distribution(
+    "UniformReal", lambda: ops.UniformReal(1, 2)((COUNT,)), 0.5, 1 / 12, lambda x: (x >= 0) & (x < 1), continued
+)
+distribution("StandardNormal", lambda: ops.StandardNormal(1, 3)((COUNT,)), 0, 1, sampler=continued)
+distribution("nn.Dropout", lambda: nn.Dropout(p=0.25).set_train()(full(3)), 3, 3, among(0, 4), continued)
+
+
+@check
+def print_a_seeded_draw():
+    print("drawn:", to_numpy(ops.StandardNormal(5, 6)((4,))), flush=True)
 
 
 @check

@@ -35,7 +35,6 @@ family(
     Floor=_rounding(np.floor),
     Trunc=_rounding(np.trunc),
     Frac=lambda x: x - np.trunc(x),
-    IsInf=np.isinf,
     IsNegInf=np.isneginf,
     BitwiseNot=np.invert,
 )

@@ -138,7 +138,7 @@ def cross_entropy(
 )
 def cross_entropy_backward(dy: Array, log_p: Array, target: Array, weight: Array, *rest: Any) -> Array:
     *_, reduction, ignored, smoothing, z_scale = rest
-    refuse(lseSquareScaleForZloss=z_scale)
-    targets, total = _targets(log_p, target, weight, ignored, smoothing)
+    refuse(labelSmoothing=smoothing, lseSquareScaleForZloss=z_scale)
+    targets, total = _targets(log_p, target, weight, ignored, 0)
     dx = np.exp(log_p) * targets.sum(1, keepdims=True) - targets
     return dx * dy.reshape(-1, 1) / _divisor(reduction, total or 1)

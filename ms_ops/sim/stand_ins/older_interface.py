@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._stand_in import older_stand_in
-from ._formula import Array, axes, put, wide
+from ._formula import Array, axes, choose, put, refuse, wide
+from .indexing import gather_nd
+from .reductions import norm
+from .sampling import dropout
 
 
 def _register(**formulas: Callable[..., Any]) -> None:
@@ -46,22 +49,58 @@ def _scatter_update(x: Array, indices: Array, updates: Array) -> Array:
 
 
 _register(
+    AbsGrad=lambda x, dy: dy * np.sign(x),
     Addcdiv=lambda x, a, b, value: x + value * a / b,
     Addcmul=lambda x, a, b, value: x + value * a * b,
-    Div=np.divide,
-    FloorDiv=np.floor_divide,
+    ArgMaxV2=lambda x, axis: x.argmax(axis.item()),
+    DivNoNan=lambda x, y: np.where(y == 0, 0, x / y),
+    DropOutDoMask=lambda x, mask, keep: dropout(x, mask, 1 - keep.item()),
     FloorMod=np.remainder,
+    GatherNd=lambda x, indices: gather_nd(x, indices, True),
+    IsNan=np.isnan,
     Mod=np.fmod,
-    Pow=np.power,
+    Pad=np.pad,
     Range=lambda start, end, step: np.arange(start.item(), end.item(), step.item()),
     ReciprocalGrad=lambda y, dy: -dy * y * y,
-    ReduceMax=_reduction(np.max),
     ReduceMean=_reduction(np.mean),
-    ReduceMin=_reduction(np.min),
     ReduceProd=_reduction(np.prod),
-    ReluGrad=lambda dy, x: np.where(x > 0, dy, 0),
     ScatterNd=_scatter_nd,
-    Select=np.where,
     TensorScatterUpdate=_scatter_update,
     UnsortedSegmentSum=_segment_sum,
 )
+
+
+@older_stand_in("LpNormV2")
+def lp_norm(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    refuse(epsilon=attributes["epsilon"])
+    put(outputs[0], norm(wide(inputs[0]), attributes["p"], attributes.get("axes", []), attributes["keepdim"]))
+
+
+@older_stand_in("Tril")
+def tril(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    put(outputs[0], np.tril(inputs[0], attributes["diagonal"]))
+
+
+@older_stand_in("Sort")
+def sort(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    x, axis = inputs[0], attributes["axis"]
+    if attributes["descending"]:  # flipped twice, so that equal values keep their order
+        order = x.shape[axis] - 1 - np.flip(np.flip(x, axis).argsort(axis, "stable"), axis)
+    else:
+        order = x.argsort(axis, "stable")
+    put(outputs[0], np.take_along_axis(x, order, axis))
+    put(outputs[1], order)
+
+
+def _channels_last(x: Array, attributes: dict[str, Any]) -> Array:
+    return x.swapaxes(choose("data_format", attributes["data_format"], {"NCHW": 1, "NHWC": -1}), -1)
+
+
+@older_stand_in("BiasAdd")
+def bias_add(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    _channels_last(outputs[0], attributes)[...] = _channels_last(wide(inputs[0]), attributes) + wide(inputs[1])
+
+
+@older_stand_in("BiasAddGrad")
+def bias_add_backward(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    put(outputs[0], _channels_last(wide(inputs[0]), attributes).reshape(-1, outputs[0].size).sum(0))

@@ -1,10 +1,12 @@
 """Random functions. A seed and an offset fix the numbers, but they are NumPy's and not those that a card draws."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
-from .._stand_in import stand_in
+from .._stand_in import older_stand_in, stand_in
 from ._formula import Array, formula, wide
 
 _STATE = "int64_t seed, int64_t offset"
@@ -16,7 +18,12 @@ def _generator(seed: int, offset: int) -> np.random.Generator:
 
 @stand_in("aclnnInplaceUniform(aclTensor *selfRef, double from, double to, uint64_t seed, uint64_t offset)")
 def uniform(x: Array, low: float, high: float, seed: int, offset: int) -> None:
-    drawn = _generator(seed, offset).uniform(low, high, x.shape)
+    _fill_uniform(x, low, high, _generator(seed, offset))
+
+
+def _fill_uniform(x: Array, low: float, high: float, generator: np.random.Generator) -> None:
+    """bfloat16 arrives as float32 and is rounded later, so in that type alone a draw can equal `high`."""
+    drawn = generator.uniform(low, high, x.shape)
     x[...] = drawn if x.dtype.kind == "f" else np.floor(drawn)
     x[x >= high] = low  # rounding can reach the end that is left out
 
@@ -60,10 +67,14 @@ def multinomial(weights: Array, count: int, replace: bool, seed: int, offset: in
     f"aclnnDropoutGenMaskV2(const aclIntArray *shape, double prob, {_STATE}, aclDataType probDataType, aclTensor *out)"
 )
 def dropout_mask(shape: list[int], probability: float, seed: int, offset: int, dtype: int, out: Array) -> None:
+    _fill_mask(out, shape, probability, _generator(seed, offset))
+
+
+def _fill_mask(out: Array, shape: list[int], probability: float, generator: np.random.Generator) -> None:
     """One bit for each element, lowest first, that is set if the element is kept."""
     if out.size * 8 < math.prod(shape):
         raise ValueError(f"{out.size} bytes cannot hold a mask of shape {shape}")
-    kept = _generator(seed, offset).random(out.size * 8) >= probability
+    kept = generator.random(out.size * 8) >= probability
     out[...] = np.packbits(kept, bitorder="little").reshape(out.shape)
 
 
@@ -71,3 +82,25 @@ def dropout_mask(shape: list[int], probability: float, seed: int, offset: int, d
 def dropout(x: Array, mask: Array, probability: float) -> Array:
     kept = np.unpackbits(mask.astype(np.uint8), bitorder="little")[: x.size].reshape(x.shape)
     return np.where(kept & (probability < 1), x / (1 - probability), 0)
+
+
+@functools.cache
+def _stream(seed: int, seed2: int) -> np.random.Generator:
+    """The older interface has no offset, so each call goes on where the last one stopped. Two zeros mean no seed."""
+    return _generator(seed, seed2) if seed or seed2 else np.random.default_rng()
+
+
+@older_stand_in("RandomUniform")
+def older_uniform(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    _fill_uniform(outputs[0], 0, 1, _stream(attributes["seed"], attributes["seed2"]))
+
+
+@older_stand_in("RandomStandardNormal")
+def older_normal(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    outputs[0][...] = _stream(attributes["seed"], attributes["seed2"]).standard_normal(outputs[0].shape)
+
+
+@older_stand_in("DropOutGenMask")
+def older_dropout_mask(inputs: list[Array], outputs: list[Array], attributes: dict[str, Any]) -> None:
+    shape, keep = inputs
+    _fill_mask(outputs[0], shape.tolist(), 1 - keep.item(), _stream(attributes["seed"], attributes["seed2"]))
