@@ -125,7 +125,8 @@ def _targets(x: Array, target: Array, weight: Array, ignored: int, smoothing: fl
 def cross_entropy(
     x: Array, target: Array, weight: Array, reduction: str, ignored: int, smoothing: float, z_scale: float, z: bool
 ) -> tuple[Array, Array, None, None]:
-    refuse(lseSquareScaleForZloss=z_scale, returnZloss=z)
+    # A compiled graph passes a float where eager mode passes a double, and its bits read as a subnormal number.
+    refuse(lseSquareScaleForZloss=z_scale, returnZloss=z, labelSmoothing_in_a_graph=0 < smoothing < 1e-300)
     log_p = x - logsumexp(x, 1)
     targets, total = _targets(x, target, weight, ignored, smoothing)
     return _reduce(np.where(targets == 0, 0, -targets * log_p).sum(1), reduction, total), log_p, None, None
