@@ -103,7 +103,8 @@ std::string WorkerCall::Place(const aclTensor* tensor, aclTensor* descriptor) {
   if (!tensor || tensor->dtype == kUndefined || (!tensor->data && tensor->size() > 0)) return "null";
   const Placed& placed = placed_.emplace_back(Placed{*tensor, descriptor, bytes_, ReadBytes(*tensor)});
   bytes_ += (placed.before.size() / kAlignment + 1) * kAlignment;
-  return "[" + Quoted(Name(tensor->dtype)) + ", " + ToString(tensor->shape) + ", " + std::to_string(placed.offset) + "]";
+  const std::string offset = std::to_string(placed.offset);
+  return "[" + Quoted(Name(tensor->dtype)) + ", " + ToString(tensor->shape) + ", " + offset + "]";
 }
 
 void WorkerCall::Run(const std::string& function, const std::string& arguments) {

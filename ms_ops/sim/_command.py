@@ -62,7 +62,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument(
         "--rank-memory",
         type=_positive,
-        default=0.75,
+        default=0.5,
         metavar="GIB",
         help="what one rank takes; a run that would not fit is refused (default: %(default)s)",
     )

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from . import _exports, _headers, _library
-from ._stand_in import StandIn
+from ._stand_in import StandIn, row
 
 SLOT_TABLE = "slots.txt"
 
@@ -33,7 +33,9 @@ def create(scratch: Path, version: str, stand_ins: dict[str, StandIn]) -> Path:
 
     files = {f"include/{path}": text for path, text in _headers.headers(absent).items()}
     files["compiler/version.info"] = files["opp/version.info"] = f"Version={version}\n"
-    files[SLOT_TABLE] = "".join(_row(name, stand_ins.get(name)) for name in slots + older)
+    files[SLOT_TABLE] = "\n".join(
+        row(stand_ins[name].prototype) if name in stand_ins else f"{name} - -" for name in slots + older
+    )
     for directory in ("lib64/driver", "opp/built-in/op_impl/ai_core/tbe"):
         (home / directory).mkdir(parents=True)
     for path, text in files.items():
@@ -46,10 +48,3 @@ def create(scratch: Path, version: str, stand_ins: dict[str, StandIn]) -> Path:
         (home / f"lib64/lib{alias}.so").symlink_to("libascendcl.so")
     (home / "lib64" / _library.HOST.name).symlink_to(_library.HOST)
     return home
-
-
-def _row(name: str, stand_in: StandIn | None) -> str:
-    """As custom_kernels/sim/slots.cc reads it."""
-    if stand_in is None:
-        return f"{name} - -\n"
-    return f"{name} {stand_in.prototype.kinds} {','.join(stand_in.prototype.names)}\n"

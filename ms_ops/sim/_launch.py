@@ -33,6 +33,7 @@ class _Process:
     def __init__(self, name: str, scratch: Path, log: Path | None) -> None:
         self.label = name.replace("_", " ")
         self.status: int | None = None
+        self.ended_by: int | None = None  # A signal.
         self._fatal_file = scratch / f"{name}.fatal"
         self._log = log
         self._forwarded = 0
@@ -49,11 +50,20 @@ class _Process:
         sys.stdout.buffer.writelines(b"[%s] %s\n" % (self.label.encode(), line) for line in fresh.splitlines())
         sys.stdout.buffer.flush()
 
+    def failure(self) -> str:
+        if self._fatal_file.exists():
+            return "was stopped by the simulator"
+        if self.ended_by == signal.SIGKILL:
+            return "was ended by SIGKILL, which the system also sends when memory runs out"
+        if self.ended_by:
+            return f"was ended by signal {self.ended_by} ({signal.strsignal(self.ended_by)})"
+        return f"failed with status {self.status}"
+
     def report(self, event: str) -> None:
         if self._log is not None and self._log.exists():
             tail = self._log.read_text(errors="replace").splitlines()[-_TAIL_LINES:]
             print(f"ms_ops.sim: {self.label} {event}. Its log ends:", *tail, sep="\n    ", file=sys.stderr)
-        elif self.status is None:
+        elif self.status is None or self.ended_by:
             print(f"ms_ops.sim: {self.label} {event}", file=sys.stderr)
         if self._fatal_file.exists():
             print(self._fatal_file.read_text(), end="", file=sys.stderr)
@@ -121,7 +131,7 @@ class Run:
             if self._signal is not None:
                 return 128 + self._signal, "was interrupted", running
             if failed is not None and failed.status:
-                return failed.status, f"failed with status {failed.status}", [failed]
+                return failed.status, failed.failure(), [failed]
             if not running:
                 return 0, "", []
             if timeout is not None and time.monotonic() - start > timeout:
@@ -151,6 +161,7 @@ class Run:
             if process := self._process(pid):
                 code = os.waitstatus_to_exitcode(wait_status)
                 process.status = code if code >= 0 else 128 - code
+                process.ended_by = -code if code < 0 else None
                 if code:
                     return process
 

@@ -6,14 +6,15 @@ from pathlib import Path
 import psutil
 
 GIB = 2**30
+_SCHEDULER_GIB = 0.2
 # The files that hold a control group's limit and its use, and the counter of its file cache, by version.
 _VERSION_2 = "", "memory.max", "memory.current", ("active_file", "inactive_file")
 _VERSION_1 = "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
 
 
 def check(cards: int, rank_gib: float) -> None:
-    processes = cards + (cards > 1)  # Several ranks need a scheduler, which loads MindSpore too.
-    needed, free = processes * rank_gib, min([psutil.virtual_memory().available, *room_in_control_groups()]) / GIB
+    needed = cards * rank_gib + (_SCHEDULER_GIB if cards > 1 else 0)
+    free = min([psutil.virtual_memory().available, *room_in_control_groups()]) / GIB
     if needed > free:
         raise MemoryError(
             f"--cards {cards} needs about {needed:.1f} GiB of memory, and {free:.1f} GiB is available. "

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import pkgutil
 import re
 import runpy
@@ -23,6 +24,7 @@ class StandIn:
 
 
 _declared: dict[str, StandIn] = {}
+_loading = False
 
 
 def stand_in(prototype: str) -> Callable[[_Function], _Function]:
@@ -59,6 +61,10 @@ def _declare(prototype: Prototype) -> Callable[[_Function], _Function]:
         except TypeError as error:
             names = ", ".join(prototype.names)
             raise TypeError(f"the stand-in for {prototype.function} must take ({names}): {error}") from None
+        if not _loading and _is_ignored_by_this_run(prototype):
+            raise RuntimeError(
+                f"this run does not use the stand-in for {prototype.function}: pass its file with --stand-ins"
+            )
         if prototype.function in _declared:
             raise ValueError(f"{prototype.function} has two stand-ins")
         _declared[prototype.function] = StandIn(prototype, function)
@@ -67,8 +73,21 @@ def _declare(prototype: Prototype) -> Callable[[_Function], _Function]:
     return declare
 
 
+def _is_ignored_by_this_run(prototype: Prototype) -> bool:
+    """The functions are fixed before a rank starts, so declaring another one in it would have no effect."""
+    table = os.environ.get("ASCEND_SIM_SLOTS")
+    return table is not None and row(prototype) not in Path(table).read_text().splitlines()
+
+
+def row(prototype: Prototype) -> str:
+    """A stand-in's line in the table that custom_kernels/sim/slots.cc reads."""
+    return f"{prototype.function} {prototype.kinds} {','.join(prototype.names)}"
+
+
 def load(files: Iterable[Path | str]) -> dict[str, StandIn]:
     """Ours, and then those of each file, which take the place of earlier ones. Call it once in a process."""
+    global _loading
+    _loading = True
     package = importlib.import_module(f"{__package__}.stand_ins")
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)
