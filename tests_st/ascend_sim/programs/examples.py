@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from ..prototypes import prototypes
+from .. import skip_the_operators
 from .direct import Tensor, call
 
 
@@ -25,6 +25,9 @@ def _needs_a_detour(case):
 
 
 def main():
+    skip_the_operators()
+    from ms_ops.sim._headers import prototypes
+
     known, verdicts = prototypes(), {}
     with open(sys.argv[1]) as file:
         cases = json.load(file)
