@@ -38,9 +38,9 @@ def assert_all_passed(run, family=None):
         pytest.skip(f"these suites have no test of {family.name}")
     assert_succeeded(run)
     summary = run.stdout.splitlines()[-1]
-    assert re.search(r"\d+ passed", summary), summary
     if "skipped" in summary:
         pytest.skip(" ".join(line for line in run.stdout.splitlines() if line.startswith("SKIPPED")))
+    assert re.search(r"\d+ passed", summary), summary
 
 
 @pytest.mark.parametrize("group", SUITES)

@@ -105,6 +105,16 @@ def recomputed(**options):
     return around(wrap)
 
 
+def one_by_one(check):
+    """For a feature that treats the last call of a block in its own way."""
+
+    def run(calls, mode):
+        for call in calls:
+            check([call], mode)
+
+    return run
+
+
 class Reused(nn.Cell):
     @ms.lazy_inline
     def __init__(self, model):
@@ -295,7 +305,7 @@ FEATURES = {
     "reuse": [
         Feature("Cell.recompute", around(recomputed_cell)),
         Feature("reentrant recompute", recomputed()),
-        Feature("non-reentrant recompute", recomputed(use_reentrant=False), _EAGER),
+        Feature("non-reentrant recompute", one_by_one(recomputed(use_reentrant=False)), _EAGER),
         Feature("lazy_inline", around(Reused), _JIT),
         Feature("lazy_inline with dynamic shapes", reused_with_dynamic_shapes, _JIT),
     ],
