@@ -8,6 +8,7 @@ import numpy as np
 
 # The outputs that the running stand-in has shrunk, by id.
 _shrunk: dict[int, tuple[int, ...]] = {}
+_bfloat16: set[int] = set()  # the ids of its arrays that were widened
 
 
 def shrink(out: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -18,6 +19,11 @@ def shrink(out: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return out.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
+def as_stored(out: np.ndarray) -> np.ndarray:
+    """The values that `out` will hold after the stand-in, which differ from its own if it stands for bfloat16."""
+    return _widen(_narrow(out.ravel())).reshape(out.shape) if id(out) in _bfloat16 else out
+
+
 class Arguments:
     """Those of one launch. The tensors lie in `memory`."""
 
@@ -26,6 +32,7 @@ class Arguments:
         self._tensors: list[tuple[int, np.ndarray]] = []
         self._widened: list[tuple[np.ndarray, np.ndarray]] = []
         _shrunk.clear()
+        _bfloat16.clear()
 
     def decode(self, kind: str, value: Any) -> Any:
         """`kind` is a letter of _prototype.py, or "A" for the attributes of the older interface."""
@@ -56,6 +63,8 @@ class Arguments:
             self._widened.append((array, _widen(array)))
             array = self._widened[-1][1]
         self._tensors.append((offset, array.reshape(shape)))
+        if dtype == "bfloat16":
+            _bfloat16.add(id(self._tensors[-1][1]))
         return self._tensors[-1][1]
 
 

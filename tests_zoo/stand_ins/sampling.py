@@ -47,7 +47,7 @@ def among(*values):
 
 distribution("uniform_", lambda: full(0).uniform_(-1, 5), 2, 3, lambda x: (x >= -1) & (x < 5))
 distribution("rand", lambda: mint.rand(COUNT, dtype=ms.float16), 0.5, 1 / 12, lambda x: (x >= 0) & (x < 1))
-distribution("rand", lambda: mint.rand(COUNT, dtype=ms.bfloat16), 0.5, 1 / 12, lambda x: (x >= 0) & (x <= 1))
+distribution("rand", lambda: mint.rand(COUNT, dtype=ms.bfloat16), 0.5, 1 / 12, lambda x: (x >= 0) & (x < 1))
 distribution("randint", lambda: mint.randint(-1, 3, (COUNT,)), 0.5, 1.25, among(-1, 0, 1, 2))
 distribution("randn", lambda: mint.randn(COUNT), 0, 1)
 distribution("normal_", lambda: full(0).normal_(3, 2), 3, 4)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import as_stored
 from .._stand_in import older_stand_in, stand_in
 from ._formula import Array, formula, wide
 
@@ -22,10 +23,9 @@ def uniform(x: Array, low: float, high: float, seed: int, offset: int) -> None:
 
 
 def _fill_uniform(x: Array, low: float, high: float, generator: np.random.Generator) -> None:
-    """bfloat16 arrives as float32 and is rounded later, so in that type alone a draw can equal `high`."""
     drawn = generator.uniform(low, high, x.shape)
     x[...] = drawn if x.dtype.kind == "f" else np.floor(drawn)
-    x[x >= high] = low  # rounding can reach the end that is left out
+    x[as_stored(x) >= high] = low  # rounding can reach the end that is left out
 
 
 @stand_in(f"aclnnInplaceRandom(aclTensor *selfRef, int64_t from, int64_t to, {_STATE})")
