@@ -40,14 +40,49 @@ def test_enable_reports_and_disable_restores(adapter):
     adapter.enable()  # which also imports
     adapter.disable()
     before = bindings()
-    report = adapter.enable()
+    report = adapter.enable(add_n=True)
     changed = {place for place, value in bindings().items() if before[place] != value}
     assert all(module.startswith("mindformers") for module, _ in changed)
     assert len({name for _, name in changed}) == len(report) == 5
     assert all(any(name in line for line in report) for _, name in changed)
-    assert adapter.enable() == report
+    assert adapter.enable(add_n=True) == report
     adapter.disable()
     assert bindings() == before
+
+
+@pytest.mark.parametrize(
+    ("flag", "replaced"),
+    [
+        ("rope", "ApplyRotaryPosEmb"),
+        ("llama_rope", "RotaryEmbedding"),
+        ("dispatcher", "MoEAlltoAllTokenDispatcher"),
+        ("legacy_moe", "ops"),
+        ("add_n", "F"),
+    ],
+)
+def test_each_flag_makes_one_replacement(flag, replaced, adapter):
+    nothing = dict.fromkeys(["rope", "llama_rope", "dispatcher", "legacy_moe", "add_n"], False)
+    assert len(adapter.enable()) == 4 and adapter.enable(**nothing) == ()
+    before = bindings()
+    assert len(adapter.enable(**nothing | {flag: True})) == 1
+    assert {name for (module, name), value in bindings().items() if before[module, name] != value} == {replaced}
+    with pytest.raises(TypeError, match=f"{flag} must be a bool, got 'no'"):
+        adapter.enable(**{flag: "no"})
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_yarns_factor_warns_once(compiled, adapter, recwarn):
+    adapter.enable()
+    sys.modules["ms_ops.adapters.mindformers.rope"]._warn_of_scaled_angles.cache_clear()
+    cell, warned = rotary(False), []
+
+    def rotate(x, mscale):
+        return cell(x, (x, mscale))
+
+    for mscale in (1.0, 1.25, 1.5):
+        (ms.jit(rotate) if compiled else rotate)(tensor([[[[1, 2]]]]), mscale)
+        warned.append(sum("YaRN's mscale" in str(each.message) for each in recwarn))
+    assert warned == [0, 1, 1]
 
 
 def test_an_unknown_version_is_refused_untouched(adapter, monkeypatch):
@@ -111,7 +146,7 @@ def test_an_unknown_attribute_is_refused(adapter):
 @pytest.mark.parametrize("mode", [ms.PYNATIVE_MODE, ms.GRAPH_MODE])
 def test_the_gradient_norm_uses_add_n(mode, adapter, launches):
     ms.set_context(mode=mode)
-    adapter.enable()
+    adapter.enable(add_n=True)
     clipped, norm = clip_grad.ClipGradNorm(1.0)((tensor([3, 0]), tensor([[4]])))
     np.testing.assert_allclose([norm.asnumpy().item(), clipped[1].asnumpy().item()], [5, 0.8], rtol=1e-5)
     assert launches() == {"add_n": 1}

@@ -12,7 +12,7 @@ import ms_ops.adapters.mindformers
 from tests_st.ascend_sim.calls import recording
 
 sys.modules["torch"] = None  # which tensorboardX would spend seconds importing, on each rank
-ms_ops.adapters.mindformers.enable()
+ms_ops.adapters.mindformers.enable(add_n=True)
 from mindformers.core.clip_grad import ClipGradNorm  # noqa: E402
 from mindformers.modules.layers import RotaryEmbedding  # noqa: E402
 from mindformers.modules.transformer import TransformerOpParallelConfig  # noqa: E402

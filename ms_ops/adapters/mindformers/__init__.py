@@ -1,4 +1,4 @@
-"""Runs mindformers' RoPE, MoE permute and unpermute, and AddN on ms_ops."""
+"""Runs mindformers' RoPE and its MoE permute and unpermute on ms_ops."""
 
 from __future__ import annotations
 
@@ -12,25 +12,45 @@ _KNOWN_VERSIONS = ("2.1.0",)
 _applied: list[_Swap] = []
 
 
-def enable() -> tuple[str, ...]:
-    """Replaces parts of mindformers. Call it before the model is built; a second call changes nothing.
+def enable(
+    *,
+    rope: bool = True,
+    llama_rope: bool = True,
+    dispatcher: bool = True,
+    legacy_moe: bool = True,
+    add_n: bool = False,
+) -> tuple[str, ...]:
+    """Replaces parts of mindformers. Call it before the model is built. The last call's flags hold.
+
+    Args:
+        rope: The RoPE Cell of Qwen3, Qwen3-MoE and DeepSeek-V3.
+        llama_rope: That of Llama.
+        dispatcher: The all-to-all dispatcher of Qwen3-MoE and DeepSeek-V3.
+        legacy_moe: The fused calls of the legacy MoE layers.
+        add_n: The sum in `ClipGradNorm`. It adds one number per Parameter, so replacing it saves no work.
 
     Returns:
         A line for each replacement, saying what now runs on which operator.
 
     Raises:
+        TypeError: If a flag is not a bool.
         ImportError: If mindformers is missing, or is a version that this adapter does not know. Nothing is replaced.
     """
-    if not _applied:
-        version = importlib.import_module("mindformers").__version__
-        if version not in _KNOWN_VERSIONS:
-            raise ImportError(
-                f"ms_ops.adapters.mindformers relies on internals of mindformers {', '.join(_KNOWN_VERSIONS)} and "
-                f"could be silently wrong on another version; found {version}."
-            )
-        from .sites import SWAPS
+    flags = {"llama_rope": llama_rope, "rope": rope, "dispatcher": dispatcher, "legacy_moe": legacy_moe, "add_n": add_n}
+    for name, flag in flags.items():
+        if not isinstance(flag, bool):
+            raise TypeError(f"ms_ops.adapters.mindformers.enable: {name} must be a bool, got {flag!r}")
+    version = importlib.import_module("mindformers").__version__
+    if version not in _KNOWN_VERSIONS:
+        raise ImportError(
+            f"ms_ops.adapters.mindformers relies on internals of mindformers {', '.join(_KNOWN_VERSIONS)} and "
+            f"could be silently wrong on another version; found {version}."
+        )
+    from .sites import SWAPS
 
-        for swap in SWAPS:
+    disable()
+    for name, swap in SWAPS.items():
+        if flags[name]:
             swap.apply()
             _applied.append(swap)
     return tuple(swap.description for swap in _applied)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from typing import Any
 
 from mindformers.modules import layers
@@ -12,6 +14,22 @@ from mindspore import Layout, Tensor, nn, ops
 from ...ops.rope.functions import RotaryPositionEmbedding
 
 _HALF, _INTERLEAVE, _INTERLEAVE_HALF = range(3)
+
+
+@functools.cache
+def _warn_of_scaled_angles() -> None:
+    warnings.warn(
+        "mindformers multiplies the rotary angles by YaRN's mscale, where the paper and transformers multiply cos and "
+        "sin. ms_ops does as mindformers does, because its models were trained that way.",
+        stacklevel=1,
+    )
+
+
+@ops.constexpr(reuse_result=False)
+def _noted(mscale: float) -> float:
+    if mscale != 1:
+        _warn_of_scaled_angles()
+    return mscale
 
 
 class _Rope(nn.Cell):
@@ -68,7 +86,7 @@ class TrainingGraphRotary(rope_utils.ApplyRotaryPosEmb):
     def construct(
         self, t: Tensor, freqs: tuple[Any, ...], rotary_interleaved: bool = False, multi_latent_attention: bool = False
     ) -> Tensor:
-        angles = self.mul_mscale(freqs[0], freqs[1])
+        angles = self.mul_mscale(freqs[0], _noted(freqs[1]))
         cos, sin = self.cast(self.cos(angles), self.rotary_dtype), self.cast(self.sin(angles), self.rotary_dtype)
         width = angles.shape[-1]
         is_partial = width != t.shape[-1]

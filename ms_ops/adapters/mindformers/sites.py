@@ -10,10 +10,13 @@ from .rope import LlamaRotary, TrainingGraphRotary
 from .swaps import ClassSwap, NameSwap, Swap
 
 _MOE = "moe_token_permute, moe_token_unpermute"
-SWAPS: tuple[Swap, ...] = (
-    ClassSwap(LlamaRotary, "rotary_position_embedding"),
-    ClassSwap(TrainingGraphRotary, "rotary_position_embedding"),
-    ClassSwap(TokenDispatcher, _MOE),
-    NameSwap(moev3, "ops", _MOE, moe_token_permute=moe_token_permute, moe_token_unpermute=moe_token_unpermute),
-    NameSwap(clip_grad, "F", "add_n", addn=add_n),
-)
+# By the flag of `enable`.
+SWAPS: dict[str, Swap] = {
+    "llama_rope": ClassSwap(LlamaRotary, "rotary_position_embedding"),
+    "rope": ClassSwap(TrainingGraphRotary, "rotary_position_embedding"),
+    "dispatcher": ClassSwap(TokenDispatcher, _MOE),
+    "legacy_moe": NameSwap(
+        moev3, "ops", _MOE, moe_token_permute=moe_token_permute, moe_token_unpermute=moe_token_unpermute
+    ),
+    "add_n": NameSwap(clip_grad, "F", "add_n", addn=add_n),
+}
