@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) ms_ops/sim/symbols.txt setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train train-cards test test-all bench lint test-install test-zoo bench-zoo
+.PHONY: install train train-cards test test-all bench lint test-install test-zoo train-zoo bench-zoo
 
 # In two steps, because pip builds the library the first time.
 install: $(VENV)/.installed
@@ -63,6 +63,9 @@ $(ZOO)/.installed: tests_zoo/requirements.txt tests_zoo/requirements-no-deps.txt
 
 test-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m pytest tests_zoo --numprocesses 2 --dist loadfile $(ARGS)
+
+train-zoo: install $(ZOO)/.installed
+	$(ZOO_PYTHON) -m ms_ops.sim --cards 4 --rank-memory 1.5 examples/train_zoo.py $(ARGS)
 
 bench-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)
