@@ -1,6 +1,5 @@
 """Whole jobs under mindformers' Trainer on simulated cards, in float32, with the adapter and without it."""
 
-import copy
 import re
 
 import numpy as np
@@ -10,8 +9,11 @@ import yaml
 from tests_st.ascend_sim import calls
 from tests_st.harness.launching import ROOT, assert_succeeded, simulate
 
-STEPS, TOLERANCE = 8, 1e-4
+STEPS = 8
+# mindformers rounds attention's inputs to half precision even here, so the last bit of a sum can reroute a token.
+TOLERANCE = 2e-3
 SHIPPED = yaml.safe_load((ROOT / "configs/train_zoo.yaml").read_bytes())
+IN_FLOAT32 = {"model": {"model_config": {"compute_dtype": "float32"}}}
 ROPE = {"aclnnRotaryPositionEmbedding", "aclnnRotaryPositionEmbeddingGrad"}
 MOE = {f"aclnnMoeToken{name}{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad")}
 
@@ -35,7 +37,7 @@ def merged(job, changes):
 def train(folder, cards, changes, *options):
     """The losses, and the functions that every rank launched."""
     folder.mkdir()
-    job = merged(merged(copy.deepcopy(SHIPPED), {"model": {"model_config": {"compute_dtype": "float32"}}}), changes)
+    job = merged(merged(SHIPPED, IN_FLOAT32), changes)
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     program = ROOT / "examples/train_zoo.py", "--config=job.yaml", f"--steps={STEPS}", *options
     run = simulate(f"--cards={cards}", "--log=log", *program, cwd=folder)
@@ -47,7 +49,7 @@ def train(folder, cards, changes, *options):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_the_adapter_changes_no_loss(name, tmp_path):
+def test_the_losses_agree(name, tmp_path):
     ours, launched = train(tmp_path / "with", *JOBS[name])
     theirs, launched_without = train(tmp_path / "without", *JOBS[name], "--without-adapter")
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE)
