@@ -14,6 +14,7 @@ namespace sim::aclop {
 namespace {
 
 constexpr int kTensorItem = 0;
+constexpr int kBadArgument = 100000;  // as for the null channel of a thread that outlives it
 constexpr int kQueueEmpty = 207013, kQueueFull = 207014;
 constexpr int kPollMicroseconds = 50000;
 
@@ -39,6 +40,7 @@ auto& changed = *new std::condition_variable;
 auto& channels = *new std::map<std::string, Channel>;
 
 int Empty(Channel* channel, bool stop) {
+  if (!channel) return kBadArgument;
   const std::lock_guard lock(mutex);
   channel->batches.clear();
   channel->stopped |= stop;
@@ -85,6 +87,7 @@ int acltdtStopChannel(Channel* channel) { return Empty(channel, true); }
 int acltdtDestroyChannel(Channel* channel) { return Empty(channel, true); }
 
 int acltdtQueryChannelSize(const Channel* channel, size_t* size) {
+  if (!channel) return kBadArgument;
   const std::lock_guard lock(mutex);
   *size = channel->batches.size();
   return 0;
@@ -108,13 +111,14 @@ int acltdtGetDimsFromItem(const Item* item, int64_t* shape, size_t rank) {
 
 Dataset* acltdtCreateDataset() { return new Dataset; }
 int acltdtAddDataItem(Dataset* dataset, Item* item) { return dataset->push_back(item), 0; }
-size_t acltdtGetDatasetSize(const Dataset* dataset) { return dataset->size(); }
+size_t acltdtGetDatasetSize(const Dataset* dataset) { return dataset ? dataset->size() : 0; }
 Item* acltdtGetDataItem(const Dataset* dataset, size_t at) { return at < dataset->size() ? (*dataset)[at] : nullptr; }
 int acltdtDestroyDataItem(Item* item) { return delete item, 0; }
 int acltdtDestroyDataset(Dataset* dataset) { return delete dataset, 0; }
 
 // A negative timeout waits for as long as the channel is full.
 int acltdtSendTensor(Channel* channel, const Dataset* dataset, int milliseconds) {
+  if (!channel || !dataset) return kBadArgument;
   std::vector<Item> batch;
   for (const Item* item : *dataset) {
     if (item->kind == kTensorItem) batch.push_back(*item);
