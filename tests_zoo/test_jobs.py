@@ -49,7 +49,9 @@ def train(folder, cards, changes, *options):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_the_losses_agree(name, tmp_path):
+def test_the_losses_agree(name, tmp_path, request):
+    if JOBS[name][1] and not request.config.getoption("--every-job"):
+        pytest.skip("a job takes minutes, so only the shipped one runs without --every-job")
     ours, launched = train(tmp_path / "with", *JOBS[name])
     theirs, launched_without = train(tmp_path / "without", *JOBS[name], "--without-adapter")
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE)

@@ -30,6 +30,8 @@ PLACES = [
 def test_features(place, group, tmp_path, subtests, request, family):
     if place == "on_a_card" and not request.config.getoption("--card"):
         pytest.skip("needs an Ascend card: pass --card on a machine that has one")
+    if place == "950" and not request.config.getoption("--full"):
+        pytest.skip("the second chip repeats these groups only with --full, to save compile time")
     device, path = "CPU" if place == "CPU" else "Ascend", tmp_path / "outcomes.json"
     program = trials.__file__, device, path, group, *(family.operators if family else ())
     launched = (
