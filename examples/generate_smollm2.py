@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,7 +13,8 @@ from typing import Any
 import mindspore as ms
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from mindspore.nn.utils import no_init_parameters
 from safetensors.numpy import load_file
 from transformers import AutoConfig, AutoTokenizer
@@ -24,8 +27,16 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def checkpoint_folder(model: str) -> Path:
     if Path(model).is_dir():
         return Path(model)
-    files = ["config.json", "model*.safetensors", "tokenizer*.json", "special_tokens_map.json", "chat_template.jinja"]
-    return Path(snapshot_download(model, allow_patterns=files))
+    # File by file, as transformers does, because not every mirror of the hub can list a repository.
+    folder, index = Path(hf_hub_download(model, "config.json")).parent, "model.safetensors.index.json"
+    for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", index):
+        with contextlib.suppress(RemoteEntryNotFoundError):  # which of these a model has differs
+            hf_hub_download(model, name)
+    is_sharded = (folder / index).exists()
+    weights = json.loads((folder / index).read_bytes())["weight_map"].values() if is_sharded else ["model.safetensors"]
+    for name in set(weights):
+        hf_hub_download(model, name)
+    return folder
 
 
 def read_config(folder: Path) -> Any:
