@@ -14,7 +14,7 @@ import mindspore as ms
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError
 from mindspore.nn.utils import no_init_parameters
 from safetensors.numpy import load_file
 from transformers import AutoConfig, AutoTokenizer
@@ -30,7 +30,7 @@ def checkpoint_folder(model: str) -> Path:
     # File by file, as transformers does, because not every mirror of the hub can list a repository.
     folder, index = Path(hf_hub_download(model, "config.json")).parent, "model.safetensors.index.json"
     for name in ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", index):
-        with contextlib.suppress(RemoteEntryNotFoundError):  # which of these a model has differs
+        with contextlib.suppress(EntryNotFoundError):  # which of these a model has differs
             hf_hub_download(model, name)
     is_sharded = (folder / index).exists()
     weights = json.loads((folder / index).read_bytes())["weight_map"].values() if is_sharded else ["model.safetensors"]
