@@ -16,12 +16,14 @@ from setuptools.command.build_ext import build_ext
 
 ROOT = Path("custom_kernels")
 FAMILIES = ROOT / "cpu" / "families"
+HEADERS = ROOT / "include"
+INSTALLED_HEADERS = Path("ms_ops", "_lib", "include")
 STUBS = ROOT / "sim" / "stubs.py"
 SYMBOLS = Path("ms_ops", "sim", "symbols.txt")
 EXPORTS = ROOT / "sim" / "exports.map"
 
 COMPILE_FLAGS = [
-    *("-std=c++17", "-fPIC", "-pthread", "-Wall", "-Wextra", f"-I{ROOT}"),
+    *("-std=c++17", "-fPIC", "-pthread", "-Wall", "-Wextra", f"-I{ROOT}", f"-I{HEADERS}"),
     "-D_GLIBCXX_USE_CXX11_ABI=0",  # MindSpore passes std::string in the old layout.
     "-ffp-contract=off",  # Rounding must not depend on which multiplications the compiler chose to fuse.
     "-fno-lto",  # See INSTRUCTION_SETS.
@@ -58,9 +60,12 @@ LIBRARIES = {
 # Each family is compiled once per entry. Objects are linked in this order, after all baseline code: the linker keeps
 # the first copy of an inline function (std::vector's, say), so no caller gets a copy wider than its own code.
 INSTRUCTION_SETS = {
-    "portable": [],
-    "avx2": ["-DMS_OPS_AVX2", "-mavx2", "-mfma", "-mf16c"],
-    "avx512": ["-DMS_OPS_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"],
+    "portable": ["-DMS_OPS_INSTRUCTION_SET=MS_OPS_PORTABLE"],
+    "avx2": ["-DMS_OPS_INSTRUCTION_SET=MS_OPS_AVX2", "-mavx2", "-mfma", "-mf16c"],
+    "avx512": [
+        "-DMS_OPS_INSTRUCTION_SET=MS_OPS_AVX512",
+        *("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"),
+    ],
 }
 
 
@@ -89,6 +94,13 @@ def install(library: Path, target: Path) -> None:
     draft.replace(target)
 
 
+def install_headers(target: Path) -> None:
+    """Users build their own kernels against these. A header that is gone from the sources must not linger."""
+    if target.exists():
+        shutil.rmtree(target)
+    shutil.copytree(HEADERS, target)
+
+
 class BuildLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return os.path.join(*fullname.split(".")) + ".so"
@@ -107,6 +119,9 @@ class BuildLibraries(build_ext):
             install(library, Path(self.build_lib, filename))
             if self.inplace:
                 install(library, Path(filename))
+        install_headers(self.build_lib / INSTALLED_HEADERS)
+        if self.inplace:
+            install_headers(INSTALLED_HEADERS)
 
     def compile_objects(self, compiler: list[str], sources: list[Path], recipe: Library) -> list[Path]:
         """Returns the object files in link order."""

@@ -1,66 +1,95 @@
 // The functions that MindSpore calls. The primitive's attributes say which kernel runs, and on which buffers.
+#include <forward_list>
+#include <mutex>
 #include <stdexcept>
 
 #include "common/mindspore_abi.h"
 #include "cpu/buffers.h"
+#include "cpu/runtime/parallel.h"
+#include "cpu/runtime/registry.h"
+#include "cpu/settings.h"
 
 namespace ms_ops {
 namespace {
 
-// MindSpore's parallel arrays, with the inputs first and then the outputs.
-struct Buffers {
-  int count;
-  void **data;
-  int *ranks;
-  int64_t **shapes;
-  const char **dtypes;
-
-  Tensor At(int64_t slot) const {
-    if (slot >= count) throw std::logic_error("MindSpore passed fewer buffers than the primitive declares");
-    const DType dtype = slot < 0 ? DType::kAbsent : DTypeNamed(dtypes[slot]);
-    if (dtype == DType::kAbsent) return {nullptr, dtype, 0, nullptr};
-    return {data[slot], dtype, ranks[slot], shapes[slot]};
-  }
-};
-
-class PrimitiveCall final : public Call {
+// Our side of the C ABI, for one call.
+class PrimitiveCall : MsOpsCall {
  public:
-  PrimitiveCall(const Buffers &buffers, Attributes &attributes) : buffers_(buffers), attributes_(attributes) {
-    for (int64_t slot : attributes.Ints("input_slots")) inputs.push_back(buffers.At(slot));
-    for (int64_t slot : attributes.Ints("output_slots")) outputs.push_back(buffers.At(slot));
+  PrimitiveCall(const Interface &interface, const Buffers &buffers, Attributes &attributes)
+      : MsOpsCall{}, tensors_(interface, buffers, attributes), settings_(interface, buffers, attributes) {
+    inputs = tensors_.inputs();
+    outputs = tensors_.outputs();
+    input_count = static_cast<int32_t>(interface.inputs.size());
+    output_count = static_cast<int32_t>(interface.outputs.size());
+    get_ints = GetNumbers<int64_t, &Settings::Ints>;
+    get_doubles = GetNumbers<double, &Settings::Doubles>;
+    get_text = GetText;
+    set_error = SetError;
+    parallel_for = RunRanges;
   }
 
-  int64_t Int(const char *setting) const override { return Ints(setting).at(0); }
-  double Float(const char *setting) const override { return attributes_.Float(std::string("float_") + setting); }
-
-  std::vector<int64_t> Ints(const char *name) const override {
-    const std::string setting = name;
-    if (attributes_.Has("ints_" + setting)) {
-      const std::vector<int64_t> padded = attributes_.Ints("ints_" + setting);
-      return {padded.begin() + 1, padded.end()};
-    }
-    const std::vector<int64_t> slot_and_start = attributes_.Ints("carried_" + setting);
-    const Tensor numbers = buffers_.At(slot_and_start[0]);
-    if (numbers.dtype != DType::kInt64 || slot_and_start[1] > numbers.size()) {
-      throw std::invalid_argument("the tensor that carries " + setting + " has the wrong dtype or size");
-    }
-    const auto *first = static_cast<const int64_t *>(numbers.data);
-    return {first + slot_and_start[1], first + numbers.size()};
+  void Run(const MsOpsKernel &kernel) {
+    const int status = kernel.run(this);
+    if (status == MS_OPS_DONE) return tensors_.ZeroPlaceholder();
+    if (status == MS_OPS_REFUSED) throw std::invalid_argument(error_);
+    throw std::runtime_error(error_);
   }
 
  private:
-  const Buffers &buffers_;
-  Attributes &attributes_;
+  static PrimitiveCall &Of(const MsOpsCall *call) {
+    return *static_cast<PrimitiveCall *>(const_cast<MsOpsCall *>(call));
+  }
+
+  const char *Keep(const char *text) { return texts_.emplace_front(text).c_str(); }
+
+  // Returns what `read` threw, if anything.
+  template <class Read>
+  const char *WithSettings(const Read &read) noexcept {
+    const std::lock_guard lock(mutex_);
+    try {
+      read(settings_);
+      return nullptr;
+    } catch (const std::exception &error) {
+      return Keep(error.what());
+    }
+  }
+
+  template <class T, const std::vector<T> &(Settings::*kRead)(const char *)>
+  static const char *GetNumbers(const MsOpsCall *call, const char *name, const T **values, int64_t *count) noexcept {
+    return Of(call).WithSettings([&](Settings &settings) {
+      const std::vector<T> &numbers = (settings.*kRead)(name);
+      *values = numbers.data();
+      *count = static_cast<int64_t>(numbers.size());
+    });
+  }
+
+  static const char *GetText(const MsOpsCall *call, const char *name, const char **text) noexcept {
+    return Of(call).WithSettings([&](Settings &settings) { *text = settings.Text(name).c_str(); });
+  }
+
+  static void SetError(const MsOpsCall *call, const char *message) noexcept {
+    PrimitiveCall &self = Of(call);
+    const std::lock_guard lock(self.mutex_);
+    if (message) self.error_ = self.Keep(message);
+  }
+
+  const NamedBuffers tensors_;
+  std::mutex mutex_;  // Guards the rest.
+  Settings settings_;
+  std::forward_list<std::string> texts_;
+  const char *error_ = "the kernel stopped without saying why";
 };
 
 int Launch(const Buffers &buffers, Attributes &attributes) {
   try {
-    const std::string kernel = attributes.String("kernel");
-    const PrimitiveCall call(buffers, attributes);
-    CheckBuffers(kernel, call);
-    FindKernel(kernel)(call);
+    const std::string name = attributes.String("kernel");
+    const bool is_ours = !attributes.Has("kernel_library");
+    const Kernel &kernel = FindKernel(is_ours ? nullptr : attributes.String("kernel_library").c_str(), name);
+    PrimitiveCall(kernel.interface, buffers, attributes).Run(kernel.ChooseBuild());
   } catch (const std::invalid_argument &error) {
     throw std::invalid_argument(attributes.String("label") + ": " + error.what());
+  } catch (const std::exception &error) {
+    throw std::runtime_error(attributes.String("label") + ": " + error.what());
   }
   return 0;
 }

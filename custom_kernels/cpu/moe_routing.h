@@ -1,6 +1,8 @@
 // Which sorted row each slot of a mixture of experts goes to. Slot t * K + k is choice k of token t.
 #pragma once
-#include "cpu/kernel.h"
+#include <ms_ops/tensor.h>
+
+#include <vector>
 
 namespace ms_ops {
 

@@ -1,6 +1,6 @@
 // The elementwise sum of any number of tensors, from left to right.
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/registry.h"
+#include <ms_ops/kernel.h>
+
 #include "cpu/simd/sum_rows.h"
 
 namespace ms_ops {
@@ -30,11 +30,11 @@ void SumIntegers(T *out, const std::vector<const T *> &terms, int64_t begin, int
 }
 
 template <class T>
-void AddTensors(const Call &call) {
+void AddTensors(const std::vector<Tensor> &tensors, const Tensor &sum) {
   std::vector<const T *> terms;
-  for (const Tensor &input : call.inputs) terms.push_back(static_cast<const T *>(input.data));
-  T *out = static_cast<T *>(call.outputs[0].data);
-  const int64_t size = call.outputs[0].size(), bytes_per_element = (terms.size() + 1) * sizeof(T);
+  for (const Tensor &tensor : tensors) terms.push_back(static_cast<const T *>(tensor.data));
+  T *out = static_cast<T *>(sum.data);
+  const int64_t size = sum.size(), bytes_per_element = (terms.size() + 1) * sizeof(T);
   const bool stream = ShouldStream(size * bytes_per_element, kBlock * sizeof(T));
   // Ranges meet at the ends of cache lines, so that no line is shared.
   const int64_t shift = ElementsUntil(kLineBytes, out);
@@ -52,13 +52,16 @@ void AddTensors(const Call &call) {
 }
 
 void AddN(const Call &call) {
-  const DType dtype = call.outputs[0].dtype;
-  if (dtype == DType::kInt32) return AddTensors<uint32_t>(call);
-  if (dtype == DType::kInt64) return AddTensors<uint64_t>(call);
-  WithFloatType(dtype, [&](auto type) { AddTensors<decltype(type)>(call); });
+  const std::vector<Tensor> tensors = call.InputList("tensors");
+  if (tensors.empty()) throw std::invalid_argument("the kernel's list 'tensors' is empty");
+  for (const Tensor &tensor : tensors) tensor.RequireLike(tensors.front());
+  const Tensor sum = call.Output("sum").RequireLike(tensors.front());
+  if (sum.dtype == DType::kInt32) return AddTensors<uint32_t>(tensors, sum);
+  if (sum.dtype == DType::kInt64) return AddTensors<uint64_t>(tensors, sum);
+  WithFloatType(sum.dtype, [&](auto type) { AddTensors<decltype(type)>(tensors, sum); });
 }
 
-MS_OPS_KERNEL("add_n", AddN);
+MS_OPS_KERNEL("add_n", "tensors[] -> sum", AddN);
 
 }  // namespace
 }  // namespace ms_ops

@@ -1,23 +1,12 @@
 // Bit-exact copies: into a fresh tensor, or over an existing one.
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/registry.h"
+#include <ms_ops/kernel.h>
+
 #include "cpu/simd/memory.h"
 
 namespace ms_ops {
 namespace {
 
 using namespace simd;
-
-int64_t ElementBytes(DType dtype) {
-  switch (dtype) {
-    case DType::kAbsent: break;
-    case DType::kBool: case DType::kInt8: case DType::kUInt8: return 1;
-    case DType::kInt16: case DType::kUInt16: case DType::kFloat16: case DType::kBFloat16: return 2;
-    case DType::kInt32: case DType::kUInt32: case DType::kFloat32: return 4;
-    case DType::kInt64: case DType::kUInt64: case DType::kFloat64: case DType::kComplex64: return 8;
-  }
-  throw std::logic_error("a tensor to copy is missing");
-}
 
 void StreamBytes(char *to, const char *from, int64_t count) {
   const Interior interior(to, count, true);
@@ -30,8 +19,8 @@ void StreamBytes(char *to, const char *from, int64_t count) {
   std::memcpy(to + interior.end, from + interior.end, count - interior.end);
 }
 
-void CopyTensor(const Tensor &target, const Tensor &source) {
-  const int64_t bytes = source.size() * ElementBytes(source.dtype);
+void CopyElements(const Tensor &target, const Tensor &source, int64_t elements) {
+  const int64_t bytes = elements * source.element_bytes();
   char *to = static_cast<char *>(target.data);
   const char *from = static_cast<const char *>(source.data);
   if (bytes == 0 || to == from) return;
@@ -47,26 +36,28 @@ void CopyTensor(const Tensor &target, const Tensor &source) {
   });
 }
 
-void TensorMove(const Call &call) { CopyTensor(call.outputs[0], call.inputs[0]); }
+void TensorMove(const Call &call) {
+  const Tensor x = call.Input("x");
+  CopyElements(call.Output("y").RequireLike(x), x, x.size());
+}
 
 void Assign(const Call &call) {
-  CopyTensor(call.inputs[0], call.inputs[1]);
-  const Tensor &done = call.outputs[0];
-  std::memset(done.data, 0, ElementBytes(done.dtype));
+  const Tensor ref = call.Input("ref");
+  CopyElements(ref, call.Input("value").RequireLike(ref), ref.size());
 }
 
-// matrix -> its first rows, or all of them and then zeros.
+// The first rows of the matrix, or all of them and then zeros.
 void AddFillerRows(const Call &call) {
-  const Tensor &matrix = call.inputs[0], &resized = call.outputs[0];
-  const Tensor &shorter = matrix.size() < resized.size() ? matrix : resized;
-  CopyTensor(resized, {matrix.data, matrix.dtype, shorter.rank, shorter.shape});
-  const int64_t width = ElementBytes(matrix.dtype), zeros = resized.size() - shorter.size();
-  if (zeros) std::memset(static_cast<char *>(resized.data) + shorter.size() * width, 0, zeros * width);
+  const Tensor matrix = call.Input("matrix"), resized = call.Output("resized").RequireDType({matrix.dtype});
+  const int64_t kept = std::min(matrix.size(), resized.size()), zeros = resized.size() - kept;
+  CopyElements(resized, matrix, kept);
+  const int64_t width = matrix.element_bytes();
+  if (zeros) std::memset(static_cast<char *>(resized.data) + kept * width, 0, zeros * width);
 }
 
-MS_OPS_KERNEL("add_filler_rows", AddFillerRows);
-MS_OPS_KERNEL("tensor_move", TensorMove);
-MS_OPS_KERNEL("assign", Assign);
+MS_OPS_KERNEL("add_filler_rows", "matrix -> resized", AddFillerRows);
+MS_OPS_KERNEL("tensor_move", "x -> y", TensorMove);
+MS_OPS_KERNEL("assign", "ref, value -> ", Assign);
 
 }  // namespace
 }  // namespace ms_ops

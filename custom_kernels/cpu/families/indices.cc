@@ -1,9 +1,8 @@
 // Integer bookkeeping for the model-level functions. Here, unlike on a card, every index is checked.
+#include <ms_ops/kernel.h>
+
 #include <stdexcept>
 #include <string>
-
-#include "cpu/runtime/registry.h"
-#include "cpu/simd/types.h"
 
 namespace ms_ops {
 namespace {
@@ -19,26 +18,28 @@ int64_t IndexAt(const Tensor &indices, int64_t at) {
                               std::to_string(at));
 }
 
-// (position_ids, table) -> the same ids, once they are known to be rows of the table.
+// The same ids, once they are known to be rows of the table.
 void CheckedPositions(const Call &call) {
-  const Tensor &ids = call.inputs[0], &table = call.inputs[1];
-  const int64_t positions = table.shape[table.rank - 2];
-  auto *checked = static_cast<int64_t *>(call.outputs[0].data);
+  const Tensor ids = call.Input("position_ids").RequireDType({DType::kInt32, DType::kInt64});
+  const int64_t positions = call.Input("cos").RequireRank(2, 3).dim(-2);
+  auto *checked = call.Output("checked").RequireSize(ids.size()).Data<int64_t>();
   for (int64_t at = 0, count = ids.size(); at < count; ++at) {
     checked[at] = IndexAt(ids, at);
     if (checked[at] < 0 || checked[at] >= positions) RefuseIndex("position_ids", checked[at], at, 0, positions);
   }
 }
 
-// routing -> (keys, tokens per expert, kept). Sorting by the keys gives each expert its rows. A slot that is not kept
-// gets the key after the last expert. The keys after the routing's own are fillers for the rows that would stay empty.
+// Sorting by the keys gives each expert its rows, and `counts` says how many. A slot that is not kept gets the key
+// after the last expert. The keys after the routing's own are fillers for the rows that would stay empty.
 void Route(const Call &call) {
-  const Tensor &routing = call.inputs[0];
-  const int64_t experts = call.Int("num_experts"), capacity = call.Int("capacity");
-  const int64_t first = call.Int("first_expert"), local = call.outputs[1].size();
-  auto *keys = static_cast<int32_t *>(call.outputs[0].data);
-  auto *counts = static_cast<int32_t *>(call.outputs[1].data);
-  auto *kept = static_cast<bool *>(call.outputs[2].data);
+  const Tensor routing = call.Input("routing").RequireDType({DType::kInt32, DType::kInt64, DType::kBool});
+  const int64_t experts = call.Int("num_experts"), capacity = call.Int("capacity"), first = call.Int("first_expert");
+  if (experts < 1) throw std::invalid_argument("the kernel's num_experts must be positive");
+  const int64_t key_count = call.Output("keys").size(), local = call.Output("counts").size();
+  const bool keys_fit = capacity ? key_count >= routing.size() : key_count == routing.size();
+  auto *keys = call.Output("keys").RequireFit(keys_fit).Data<int32_t>();
+  auto *counts = call.Output("counts").Data<int32_t>();
+  auto *kept = call.Output("kept").RequireSize(routing.size()).Data<bool>();
   for (int64_t expert = 0; expert < local; ++expert) counts[expert] = 0;
 
   int64_t slot = 0;
@@ -51,14 +52,14 @@ void Route(const Call &call) {
     keys[slot] = static_cast<int32_t>(kept[slot] ? expert : local);
     if (kept[slot]) ++counts[expert];
   }
-  for (int64_t row = 0, end = call.outputs[0].size(); slot < end; ++slot, ++row) {
+  for (int64_t row = 0; slot < key_count; ++slot, ++row) {
     const int64_t expert = row / capacity;
     keys[slot] = static_cast<int32_t>(expert < local && row % capacity >= counts[expert] ? expert : local);
   }
 }
 
-MS_OPS_KERNEL("checked_positions", CheckedPositions);
-MS_OPS_KERNEL("moe_route", Route);
+MS_OPS_KERNEL("checked_positions", "position_ids, cos -> checked", CheckedPositions);
+MS_OPS_KERNEL("moe_route", "routing -> keys, counts, kept; num_experts, capacity, first_expert", Route);
 
 }  // namespace
 }  // namespace ms_ops

@@ -1,15 +1,20 @@
 // y = x / sqrt(max(q, epsilon)), where q sums x^2 over some axes, and its gradient.
+#include <ms_ops/kernel.h>
+
 #include <cmath>
 
 #include "cpu/families/reduction.h"
-#include "cpu/runtime/registry.h"
 
 namespace ms_ops {
 namespace {
 
-unsigned SummedAxes(const Call &call) {
+unsigned SummedAxes(const Call &call, const Tensor &x) {
+  x.RequireRank(0, kMaxRank);
   unsigned axes = 0;
-  for (int64_t axis : call.Ints("axis")) axes |= 1u << (axis < 0 ? axis + call.inputs[0].rank : axis);
+  for (int64_t axis : call.Ints("axis")) {
+    x.RequireFit(-x.rank <= axis && axis < x.rank);
+    axes |= 1u << (axis < 0 ? axis + x.rank : axis);
+  }
   return axes;
 }
 
@@ -17,12 +22,10 @@ unsigned SummedAxes(const Call &call) {
 float InverseNorm(float squares, float epsilon) { return 1 / std::sqrt(squares <= epsilon ? epsilon : squares); }
 
 template <class T>
-void Forward(const Call &call) {
-  const T *x = static_cast<const T *>(call.inputs[0].data);
-  T *y = static_cast<T *>(call.outputs[0].data);
-  const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call), sizeof(T));
-  const bool stream = ShouldStream(2 * sizeof(T) * call.inputs[0].size(), plan.width * sizeof(T));
+void Forward(const Tensor &input, T *y, unsigned axes, float epsilon) {
+  const T *x = input.Data<T>();
+  const Reduction plan(input, axes, sizeof(T));
+  const bool stream = ShouldStream(2 * sizeof(T) * input.size(), plan.width * sizeof(T));
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);
     const auto values = Load(x + at, lanes);
@@ -40,12 +43,10 @@ void Forward(const Call &call) {
 
 // dx = (dy - x * sum(x * dy) / q) / sqrt(q) where q > epsilon. Elsewhere the norm is a constant.
 template <class T>
-void Backward(const Call &call) {
-  const T *dy = static_cast<const T *>(call.inputs[0].data), *x = static_cast<const T *>(call.inputs[1].data);
-  T *dx = static_cast<T *>(call.outputs[0].data);
-  const float epsilon = call.Float("epsilon");
-  const Reduction plan(call.inputs[0], SummedAxes(call), 2 * sizeof(T));
-  const bool stream = ShouldStream(3 * sizeof(T) * call.inputs[0].size(), plan.width * sizeof(T));
+void Backward(const T *dy, const Tensor &input, T *dx, unsigned axes, float epsilon) {
+  const T *x = input.Data<T>();
+  const Reduction plan(input, axes, 2 * sizeof(T));
+  const bool stream = ShouldStream(3 * sizeof(T) * input.size(), plan.width * sizeof(T));
   const auto terms = [=](int64_t at, auto lanes, int64_t ahead) {
     PrefetchForLater(x + ahead, lanes);
     PrefetchForLater(dy + ahead, lanes);
@@ -68,17 +69,25 @@ void Backward(const Call &call) {
 }
 
 void L2Normalize(const Call &call) {
-  if (call.inputs[0].size() == 0) return;
-  WithFloatType(call.inputs[0].dtype, [&](auto type) { Forward<decltype(type)>(call); });
+  const Tensor x = call.Input("x").RequireFloat(), y = call.Output("y").RequireLike(x);
+  const unsigned axes = SummedAxes(call, x);
+  if (x.size() == 0) return;
+  WithFloatType(x.dtype, [&](auto type) { Forward(x, y.Data<decltype(type)>(), axes, call.Double("epsilon")); });
 }
 
 void L2NormalizeGrad(const Call &call) {
-  if (call.inputs[0].size() == 0) return;
-  WithFloatType(call.inputs[0].dtype, [&](auto type) { Backward<decltype(type)>(call); });
+  const Tensor x = call.Input("x").RequireFloat();
+  const Tensor dy = call.Input("dy").RequireLike(x), dx = call.Output("dx").RequireLike(x);
+  const unsigned axes = SummedAxes(call, x);
+  if (x.size() == 0) return;
+  WithFloatType(x.dtype, [&](auto type) {
+    using T = decltype(type);
+    Backward(dy.Data<T>(), x, dx.Data<T>(), axes, call.Double("epsilon"));
+  });
 }
 
-MS_OPS_KERNEL("l2_normalize", L2Normalize);
-MS_OPS_KERNEL("l2_normalize_grad", L2NormalizeGrad);
+MS_OPS_KERNEL("l2_normalize", "x -> y; axis, epsilon", L2Normalize);
+MS_OPS_KERNEL("l2_normalize_grad", "dy, x -> dx; axis, epsilon", L2NormalizeGrad);
 
 }  // namespace
 }  // namespace ms_ops

@@ -1,8 +1,8 @@
 // Moving tokens to their experts' rows and back. All kernels go token by token, so a token's own row is read or
 // written once for all its experts, and no two threads write the same row.
+#include <ms_ops/kernel.h>
+
 #include "cpu/moe_routing.h"
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/registry.h"
 #include "cpu/simd/sum_rows.h"
 
 namespace ms_ops {
@@ -35,10 +35,8 @@ template <class T>
 }
 
 template <class T>
-void PermuteRows(const Call &call, const Routing &routing) {
-  const T *tokens = static_cast<const T *>(call.inputs[0].data);
-  T *permuted = static_cast<T *>(call.outputs[0].data);
-  const Tensor &probs = call.inputs[2], &permuted_probs = call.outputs[2];
+void PermuteRows(const Routing &routing, const T *tokens, const Tensor &probs, T *permuted,
+                 const Tensor &permuted_probs) {
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), 1);
   const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
@@ -51,10 +49,8 @@ void PermuteRows(const Call &call, const Routing &routing) {
 }
 
 template <class T>
-void CombineRows(const Call &call, const Routing &routing) {
-  const T *permuted = static_cast<const T *>(call.inputs[0].data);
-  T *out = static_cast<T *>(call.outputs[0].data);
-  const Tensor &probs = call.inputs[2], &permuted_probs = call.inputs[3], &slot_probs = call.outputs[1];
+void CombineRows(const Routing &routing, const T *permuted, const Tensor &probs, const Tensor &permuted_probs, T *out,
+                 const Tensor &slot_probs) {
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), 1);
   const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
@@ -113,10 +109,8 @@ template <class T>
 }
 
 template <class T>
-void SpreadGradient(const Call &call, const Routing &routing) {
-  const T *grad = static_cast<const T *>(call.inputs[0].data), *permuted = static_cast<const T *>(call.inputs[2].data);
-  T *d_permuted = static_cast<T *>(call.outputs[0].data);
-  const Tensor &probs = call.inputs[3], &d_probs = call.outputs[1];
+void SpreadGradient(const Routing &routing, const T *grad, const T *permuted, const Tensor &probs, T *d_permuted,
+                    const Tensor &d_probs) {
   const int64_t hidden = routing.hidden, bytes_per_token = routing.BytesPerToken(sizeof(T), probs.present() ? 2 : 1);
   const bool stream = ShouldStream(routing.tokens * bytes_per_token, hidden * sizeof(T));
   ParallelFor(routing.tokens, bytes_per_token, [&](int64_t begin, int64_t end) {
@@ -136,33 +130,73 @@ void SpreadGradient(const Call &call, const Routing &routing) {
   });
 }
 
-// tokens, indices, probs? -> permuted, sorted_indices, permuted_probs?
+// Returns the number of slots. `Routing` checks that they divide among the tokens, and that the window is in them.
+int64_t RequireRowsOfTokens(const Tensor &tokens, const Tensor &rows, const Tensor &sorted_indices) {
+  tokens.RequireFloat().RequireRank(2, 2);
+  rows.RequireDType({tokens.dtype}).RequireRank(2, 2).RequireFit(rows.dim(-1) == tokens.dim(1));
+  return sorted_indices.RequireDType({DType::kInt32}).size();
+}
+
+// Probs that are moved from slots to rows, or back. The output needs the input.
+void RequireMovedProbs(const Tensor &input, int64_t input_size, const Tensor &output, int64_t output_size) {
+  if (output.present()) input.RequirePresent();
+  input.RequireFloat().RequireSize(input_size);
+  output.RequireFloat().RequireSize(output_size);
+}
+
 void Permute(const Call &call) {
-  const Tensor &tokens = call.inputs[0], &sorted_indices = call.outputs[1];
-  const Routing routing(sorted_indices, tokens.shape[0], call.outputs[0], call.Int("first_row"));
-  SortSlotsByExpert(call.inputs[1], sorted_indices);
-  WithFloatType(tokens.dtype, [&](auto type) { PermuteRows<decltype(type)>(call, routing); });
+  const Tensor tokens = call.Input("tokens"), indices = call.Input("indices"), probs = call.Input("probs");
+  const Tensor permuted = call.Output("permuted"), sorted_indices = call.Output("sorted_indices");
+  const Tensor permuted_probs = call.Output("permuted_probs");
+  const int64_t slots = RequireRowsOfTokens(tokens, permuted, sorted_indices);
+  indices.RequireDType({DType::kInt32, DType::kInt64}).RequireRank(1, 2).RequireSize(slots);
+  RequireMovedProbs(probs, slots, permuted_probs, permuted.dim(0));
+
+  const Routing routing(sorted_indices, tokens.dim(0), permuted, call.Int("first_row"));
+  SortSlotsByExpert(indices, sorted_indices);
+  WithFloatType(tokens.dtype, [&](auto type) {
+    using T = decltype(type);
+    PermuteRows(routing, tokens.Data<T>(), probs, permuted.Data<T>(), permuted_probs);
+  });
 }
 
-// permuted, sorted_indices, probs?, permuted_probs? -> out, slot_probs?
 void Combine(const Call &call) {
-  const Tensor &permuted = call.inputs[0], &sorted_indices = call.inputs[1];
-  const Routing routing(sorted_indices, call.outputs[0].shape[0], permuted, call.Int("first_row"));
+  const Tensor rows = call.Input("rows"), sorted_indices = call.Input("sorted_indices");
+  const Tensor probs = call.Input("probs"), row_probs = call.Input("row_probs");
+  const Tensor combined = call.Output("combined"), slot_probs = call.Output("slot_probs");
+  const int64_t slots = RequireRowsOfTokens(combined, rows, sorted_indices);
+  probs.RequireFloat().RequireSize(slots);
+  RequireMovedProbs(row_probs, rows.dim(0), slot_probs, slots);
+
+  const Routing routing(sorted_indices, combined.dim(0), rows, call.Int("first_row"));
   CheckSortedIndices(sorted_indices);
-  WithFloatType(permuted.dtype, [&](auto type) { CombineRows<decltype(type)>(call, routing); });
+  WithFloatType(rows.dtype, [&](auto type) {
+    using T = decltype(type);
+    CombineRows(routing, rows.Data<T>(), probs, row_probs, combined.Data<T>(), slot_probs);
+  });
 }
 
-// grad, sorted_indices, permuted, probs? -> d_permuted, d_probs?
 void CombineGrad(const Call &call) {
-  const Tensor &grad = call.inputs[0], &sorted_indices = call.inputs[1];
-  const Routing routing(sorted_indices, grad.shape[0], call.outputs[0], call.Int("first_row"));
+  const Tensor grad = call.Input("unpermuted_grad"), sorted_indices = call.Input("sorted_indices");
+  const Tensor permuted = call.Input("permuted_tokens"), probs = call.Input("probs");
+  const int64_t slots = RequireRowsOfTokens(grad, permuted, sorted_indices);
+  const Tensor d_permuted = call.Output("d_permuted").RequireLike(permuted), d_probs = call.Output("d_probs");
+  RequireMovedProbs(probs, slots, d_probs, slots);
+
+  const Routing routing(sorted_indices, grad.dim(0), d_permuted, call.Int("first_row"));
   CheckSortedIndices(sorted_indices);
-  WithFloatType(grad.dtype, [&](auto type) { SpreadGradient<decltype(type)>(call, routing); });
+  WithFloatType(grad.dtype, [&](auto type) {
+    using T = decltype(type);
+    SpreadGradient(routing, grad.Data<T>(), permuted.Data<T>(), probs, d_permuted.Data<T>(), d_probs);
+  });
 }
 
-MS_OPS_KERNEL("moe_permute", Permute);
-MS_OPS_KERNEL("moe_combine", Combine);
-MS_OPS_KERNEL("moe_combine_grad", CombineGrad);
+MS_OPS_KERNEL("moe_permute", "tokens, indices, probs? -> permuted, sorted_indices, permuted_probs?; first_row",
+              Permute);
+MS_OPS_KERNEL("moe_combine", "rows, sorted_indices, probs?, row_probs? -> combined, slot_probs?; first_row", Combine);
+MS_OPS_KERNEL("moe_combine_grad",
+              "unpermuted_grad, sorted_indices, permuted_tokens, probs? -> d_permuted, d_probs?; first_row",
+              CombineGrad);
 
 }  // namespace
 }  // namespace ms_ops

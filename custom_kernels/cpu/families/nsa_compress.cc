@@ -1,8 +1,8 @@
 // Weighted sums over sliding windows of packed sequences, and their gradient.
+#include <ms_ops/kernel.h>
+
 #include <array>
 
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/registry.h"
 #include "cpu/simd/line_writer.h"
 #include "cpu/simd/prefetch_later.h"
 
@@ -13,15 +13,25 @@ using namespace simd;
 
 // Where the windows lie in an input of [rows, heads, head_size], and their weights.
 struct Windows {
+  // Checks the input and the weight.
   Windows(const Call &call, const Tensor &input, const Tensor &weight)
-      : block(call.Int("block")), stride(call.Int("stride")), rows(input.shape[0]), heads(input.shape[1]),
-        head_size(input.shape[2]), row_size(heads * head_size), weights(weight.size()) {
+      : block(call.Int("block")), stride(call.Int("stride")), rows(input.RequireFloat().RequireRank(3, 3).dim(0)),
+        heads(input.dim(1)), head_size(input.dim(2)), row_size(heads * head_size) {
+    if (block < 1 || stride < 1) throw std::invalid_argument("the kernel's block and stride must be positive");
     for (int64_t end : call.Ints("ends")) {
       const int64_t length = end - first_rows.back();
+      if (length < 0) throw std::invalid_argument("the kernel's ends must not decrease");
       first_windows.push_back(first_windows.back() + (length < block ? 0 : (length - block) / stride + 1));
       first_rows.push_back(end);
     }
+    input.RequireFit(rows == first_rows.back());
+    weights.resize(weight.RequireDType({input.dtype}).RequireShape({block, heads}).size());
     for (int64_t index = 0; index < weight.size(); ++index) weights[index] = ReadElement(weight, index);
+  }
+
+  // The output, or its gradient.
+  Tensor RequireCompressed(const Tensor &tensor, DType dtype) const {
+    return tensor.RequireDType({dtype}).RequireShape({count(), heads, head_size});
   }
 
   int64_t count() const { return first_windows.back(); }
@@ -123,11 +133,7 @@ template <class T>
 
 // A thread takes neighbouring windows for a band of heads, so the rows that they share are still in its cache.
 template <class T>
-void Forward(const Call &call) {
-  if (call.outputs[0].size() == 0) return;
-  const Windows windows(call, call.inputs[0], call.inputs[1]);
-  const T *input = static_cast<const T *>(call.inputs[0].data);
-  T *output = static_cast<T *>(call.outputs[0].data);
+void Forward(const Windows &windows, const T *input, T *output) {
   // Rows often lie a power of two apart, and the cache holds only a few such lines at once.
   constexpr int64_t kRowsAtOnce = 4, kWindowBytes = 256 << 10;
   const int64_t block = windows.block, heads = windows.heads, head_size = windows.head_size;
@@ -198,13 +204,9 @@ inline std::array<float, 2> BackwardInTwo(T *d_input, const T *input, const T *e
 
 // One pass over the rows. They are cut into parts by the shape alone, and each part has its own sums for d_weight.
 template <class T>
-void Backward(const Call &call) {
-  const Windows windows(call, call.inputs[1], call.inputs[2]);
-  const T *output_grad = static_cast<const T *>(call.inputs[0].data);
-  const T *input = static_cast<const T *>(call.inputs[1].data);
-  T *d_input = static_cast<T *>(call.outputs[0].data);
+void Backward(const Windows &windows, const T *output_grad, const T *input, T *d_input, const Tensor &d_weight) {
   const int64_t heads = windows.heads, head_size = windows.head_size, row_size = windows.row_size;
-  const int64_t size = call.inputs[1].size(), weight_count = windows.weights.size();
+  const int64_t size = windows.rows * row_size, weight_count = windows.weights.size();
   constexpr int64_t kMostParts = 64, kElementsPerSum = 256, kBandElements = 8192;
   const int64_t parts = size ? std::clamp<int64_t>(size / weight_count / kElementsPerSum, 1, kMostParts) : 0;
   const int64_t band = DivideRoundingUp(kBandElements, std::max<int64_t>(head_size, 1));
@@ -250,20 +252,36 @@ void Backward(const Call &call) {
   for (int64_t index = 0; index < weight_count; ++index) {
     double sum = 0;
     for (int64_t part = 0; part < parts; ++part) sum += partial[part * weight_count + index];
-    WriteElement(call.outputs[1], index, sum);
+    WriteElement(d_weight, index, sum);
   }
 }
 
 void NsaCompress(const Call &call) {
-  WithFloatType(call.inputs[0].dtype, [&](auto type) { Forward<decltype(type)>(call); });
+  const Tensor input = call.Input("input");
+  const Windows windows(call, input, call.Input("weight"));
+  const Tensor output = windows.RequireCompressed(call.Output("output"), input.dtype);
+  if (output.size() == 0) return;
+  WithFloatType(input.dtype, [&](auto type) {
+    using T = decltype(type);
+    Forward(windows, input.Data<T>(), output.Data<T>());
+  });
 }
 
 void NsaCompressGrad(const Call &call) {
-  WithFloatType(call.inputs[0].dtype, [&](auto type) { Backward<decltype(type)>(call); });
+  const Tensor input = call.Input("input"), weight = call.Input("weight");
+  const Windows windows(call, input, weight);
+  const Tensor output_grad = windows.RequireCompressed(call.Input("output_grad"), input.dtype);
+  const Tensor d_input = call.Output("d_input").RequireLike(input);
+  const Tensor d_weight = call.Output("d_weight").RequireLike(weight);
+  WithFloatType(input.dtype, [&](auto type) {
+    using T = decltype(type);
+    Backward(windows, output_grad.Data<T>(), input.Data<T>(), d_input.Data<T>(), d_weight);
+  });
 }
 
-MS_OPS_KERNEL("nsa_compress", NsaCompress);
-MS_OPS_KERNEL("nsa_compress_grad", NsaCompressGrad);
+MS_OPS_KERNEL("nsa_compress", "input, weight -> output; block, stride, ends", NsaCompress);
+MS_OPS_KERNEL("nsa_compress_grad", "output_grad, input, weight -> d_input, d_weight; block, stride, ends",
+              NsaCompressGrad);
 
 }  // namespace
 }  // namespace ms_ops

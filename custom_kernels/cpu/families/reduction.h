@@ -1,9 +1,10 @@
 // Sums over any set of axes, and the pass that spreads what follows from them back over the tensor.
 #pragma once
+#include <ms_ops/kernel.h>
+
 #include <array>
 #include <functional>
 
-#include "cpu/runtime/parallel.h"
 #include "cpu/simd/prefetch_later.h"
 
 namespace ms_ops {

@@ -1,7 +1,7 @@
 // Rotary position embedding and its gradients: the order in which rows are visited, so that tables stay in cache.
+#include <ms_ops/kernel.h>
+
 #include "cpu/families/rope_row.h"
-#include "cpu/runtime/parallel.h"
-#include "cpu/runtime/registry.h"
 #include "cpu/simd/line_writer.h"
 
 namespace ms_ops {
@@ -41,6 +41,34 @@ struct Geometry {
   }
 };
 
+// The tensors of a call, checked against each other.
+struct Operands {
+  Operands(const Call &call, const char *input_name)
+      : mode(call.Int("mode")), in(call.Input(input_name)), cos(call.Input("cos")), sin(call.Input("sin")) {
+    in.RequireFloat().RequireRank(1, 4);
+    cos.RequireDType({in.dtype, DType::kFloat32}).RequireRank(in.rank, in.rank);
+    for (int axis = 0; axis + 1 < in.rank; ++axis) cos.RequireFit(cos.dim(axis) == 1 || cos.dim(axis) == in.dim(axis));
+    cos.RequireFit(cos.dim(-1) <= in.dim(-1) && cos.dim(-1) % (mode == kQuarter ? 4 : 2) == 0);
+    sin.RequireLike(cos);
+  }
+
+  Operands &WithRotated(const Tensor &rotated) {
+    out = rotated.RequireLike(in).data;
+    return *this;
+  }
+
+  Operands &WithTableGradients(const Call &call) {
+    x = call.Input("x").RequirePresent().RequireLike(in).data;
+    dcos = call.Output("dcos").RequirePresent().RequireLike(cos).data;
+    dsin = call.Output("dsin").RequirePresent().RequireLike(cos).data;
+    return *this;
+  }
+
+  int64_t mode;
+  Tensor in, cos, sin;  // `in` is x going forward and dy going backward.
+  void *out = nullptr, *x = nullptr, *dcos = nullptr, *dsin = nullptr;
+};
+
 // What a pass over the rows computes.
 enum Task { kForward = 1, kInputGradient = 2, kTableGradients = 4 };
 
@@ -52,15 +80,15 @@ class Pass {
   static constexpr int kTensors = 1 + kRotates + kSums;
 
  public:
-  Pass(const Call &call, const Geometry &geometry)
+  Pass(const Operands &operands, const Geometry &geometry)
       : geometry_(geometry),
-        in_(static_cast<const T *>(call.inputs[0].data)),
-        x_(kSums ? static_cast<const T *>(call.inputs[3].data) : nullptr),
-        cos_(static_cast<const Table *>(call.inputs[1].data)),
-        sin_(static_cast<const Table *>(call.inputs[2].data)),
-        out_(kRotates ? static_cast<T *>(call.outputs[0].data) : nullptr),
-        dcos_(kSums ? static_cast<Table *>(call.outputs[kRotates].data) : nullptr),
-        dsin_(kSums ? static_cast<Table *>(call.outputs[kRotates + 1].data) : nullptr),
+        in_(static_cast<const T *>(operands.in.data)),
+        x_(static_cast<const T *>(operands.x)),
+        cos_(static_cast<const Table *>(operands.cos.data)),
+        sin_(static_cast<const Table *>(operands.sin.data)),
+        out_(static_cast<T *>(operands.out)),
+        dcos_(static_cast<Table *>(operands.dcos)),
+        dsin_(static_cast<Table *>(operands.dsin)),
         stream_(kRotates && geometry.Streams(sizeof(T), kTensors)) {}
 
   void Run() const {
@@ -96,7 +124,7 @@ class Pass {
     const Pass pass = *this;
     const RowShape row = geometry_.row;
     // With 16-bit elements, the loops over a row cost as much as its memory, unless their lengths are constants.
-    if constexpr (sizeof(T) == 2 && kIsa != Isa::kPortable) {
+    if constexpr (sizeof(T) == 2 && MS_OPS_INSTRUCTION_SET != MS_OPS_PORTABLE) {
       if (row == RowShape{128, 128, 64}) return pass.VisitRowsOf({128, 128, 64}, group, repeat, begin, end, sums);
       if (row == RowShape{128, 128, 32}) return pass.VisitRowsOf({128, 128, 32}, group, repeat, begin, end, sums);
       if (row == RowShape{64, 64, 32}) return pass.VisitRowsOf({64, 64, 32}, group, repeat, begin, end, sums);
@@ -227,37 +255,46 @@ class Pass {
 };
 
 template <int kTasks, class T, class Table>
-void RunInMode(const Call &call) {
-  const int64_t mode = call.Int("mode");
-  const Geometry geometry(call.inputs[0], call.inputs[1], mode);
+void RunInMode(const Operands &operands) {
+  const int64_t mode = operands.mode;
+  const Geometry geometry(operands.in, operands.cos, mode);
   switch (mode) {
     case kHalf:
-    case kQuarter: return Pass<Rotation<T, Table, Halves, Halves>, kTasks>(call, geometry).Run();
-    case kInterleave: return Pass<Rotation<T, Table, Neighbours, Neighbours>, kTasks>(call, geometry).Run();
-    case kInterleaveHalf: return Pass<Rotation<T, Table, Neighbours, Halves>, kTasks>(call, geometry).Run();
+    case kQuarter: return Pass<Rotation<T, Table, Halves, Halves>, kTasks>(operands, geometry).Run();
+    case kInterleave: return Pass<Rotation<T, Table, Neighbours, Neighbours>, kTasks>(operands, geometry).Run();
+    case kInterleaveHalf: return Pass<Rotation<T, Table, Neighbours, Halves>, kTasks>(operands, geometry).Run();
     default: throw std::invalid_argument("mode is " + std::to_string(mode) + ", but must be 0, 1, 2 or 3");
   }
 }
 
 template <int kTasks>
-void RunTasks(const Call &call) {
-  WithFloatType(call.inputs[0].dtype, [&](auto type) {
+void RunTasks(const Operands &operands) {
+  WithFloatType(operands.in.dtype, [&](auto type) {
     using T = decltype(type);
-    if (call.inputs[1].dtype == DType::kFloat32) return RunInMode<kTasks, T, float>(call);
-    if (call.inputs[1].dtype == call.inputs[0].dtype) return RunInMode<kTasks, T, T>(call);
-    throw std::invalid_argument("cos and sin must be float32 or have the dtype of the tensor they rotate");
+    if (operands.cos.dtype == DType::kFloat32) return RunInMode<kTasks, T, float>(operands);
+    RunInMode<kTasks, T, T>(operands);
   });
 }
 
-constexpr Kernel Rope = RunTasks<kForward>;                              // x, cos, sin -> y
-constexpr Kernel RopeGrad = RunTasks<kInputGradient>;                    // dy, cos, sin -> dx
-constexpr Kernel TableGrad = RunTasks<kTableGradients>;                  // dy, cos, sin, x -> dcos, dsin
-constexpr Kernel FullGrad = RunTasks<kInputGradient | kTableGradients>;  // dy, cos, sin, x -> dx, dcos, dsin
+void Rope(const Call &call) { RunTasks<kForward>(Operands(call, "x").WithRotated(call.Output("y"))); }
 
-MS_OPS_KERNEL("rope", Rope);
-MS_OPS_KERNEL("rope_grad", RopeGrad);
-MS_OPS_KERNEL("rope_table_grad", TableGrad);
-MS_OPS_KERNEL("rope_full_grad", FullGrad);
+void InputGrad(const Call &call) { RunTasks<kInputGradient>(Operands(call, "dy").WithRotated(call.Output("dx"))); }
+
+void TableGrad(const Call &call) { RunTasks<kTableGradients>(Operands(call, "dy").WithTableGradients(call)); }
+
+// x and the tables' gradients are all there, or none of them is.
+void FullGrad(const Call &call) {
+  if (!call.Input("x").present() && !call.Output("dcos").present() && !call.Output("dsin").present()) {
+    return InputGrad(call);
+  }
+  RunTasks<kInputGradient | kTableGradients>(
+      Operands(call, "dy").WithRotated(call.Output("dx")).WithTableGradients(call));
+}
+
+MS_OPS_KERNEL("rope", "x, cos, sin -> y; mode", Rope);
+MS_OPS_KERNEL("rope_grad", "dy, cos, sin -> dx; mode", InputGrad);
+MS_OPS_KERNEL("rope_table_grad", "dy, cos, sin, x -> dcos, dsin; mode", TableGrad);
+MS_OPS_KERNEL("rope_full_grad", "dy, cos, sin, x? -> dx, dcos?, dsin?; mode", FullGrad);
 
 }  // namespace
 }  // namespace ms_ops

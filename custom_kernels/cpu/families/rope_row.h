@@ -1,6 +1,6 @@
 // The arithmetic of rotary position embedding, on one row.
 #pragma once
-#include "cpu/simd/vector.h"
+#include <ms_ops/simd.h>
 
 namespace ms_ops {
 namespace {

@@ -12,6 +12,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "cpu/runtime/cpu_features.h"
+
 namespace ms_ops {
 namespace {
 
@@ -32,15 +34,9 @@ std::optional<int> ParsePositive(std::string_view text) {
 }
 
 Isa WidestIsa() {
-#ifdef __x86_64__
-  // Every CPU with AVX2 has F16C too, which not every compiler can ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kPortable;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (!CpuHas("avx2") || !CpuHas("fma") || !CpuHas("f16c")) return Isa::kPortable;
+  const bool avx512 = CpuHas("avx512f") && CpuHas("avx512bw") && CpuHas("avx512dq") && CpuHas("avx512vl");
   return avx512 ? Isa::kAvx512 : Isa::kAvx2;
-#else
-  return Isa::kPortable;
-#endif
 }
 
 Isa ChooseIsa() {

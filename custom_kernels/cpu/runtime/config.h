@@ -1,11 +1,13 @@
 // The instruction set and thread count of this process, decided once from the machine and the environment.
 #pragma once
+#include <ms_ops/abi.h>
+
 #include <string>
 
 namespace ms_ops {
 
 // Each one needs all that the ones before it need.
-enum class Isa { kPortable, kAvx2, kAvx512 };
+enum class Isa { kPortable = MS_OPS_PORTABLE, kAvx2 = MS_OPS_AVX2, kAvx512 = MS_OPS_AVX512 };
 
 struct Config {
   Isa isa = Isa::kPortable;

@@ -1,5 +1,6 @@
 #include "cpu/runtime/parallel.h"
 
+#include <ms_ops/parallel.h>
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
@@ -42,27 +43,24 @@ void FinishStreamingStores() {
 }
 
 struct Job {
-  RangeFunction function;
-  const void *context;
+  MsOpsRangeFunction function;
+  void *context;
   int64_t count, smallest_range;
   int threads;
   std::atomic<int64_t> next{0};
   std::atomic<bool> failed{false};
-  std::exception_ptr error{};
 
   // Ranges shrink as the work runs out: long ones suit the prefetcher, and short ones let all threads end together.
   void Work() noexcept {
     const DefaultFloatEnvironment environment;
-    try {
-      for (int64_t begin = next; begin < count;) {
-        const int64_t end = std::min(count, begin + std::max(smallest_range, (count - begin) / (4 * threads)));
-        if (!next.compare_exchange_weak(begin, end)) continue;
-        function(context, begin, end);
-        begin = next;
+    for (int64_t begin = next; begin < count;) {
+      const int64_t end = std::min(count, begin + std::max(smallest_range, (count - begin) / (4 * threads)));
+      if (!next.compare_exchange_weak(begin, end)) continue;
+      if (function(context, begin, end) != 0) {
+        next = count;
+        failed = true;
       }
-    } catch (...) {
-      next = count;
-      if (!failed.exchange(true)) error = std::current_exception();
+      begin = next;
     }
     FinishStreamingStores();
   }
@@ -125,8 +123,8 @@ Pool *pool = [] {
 
 }  // namespace
 
-void RunRanges(int64_t count, int64_t bytes_per_item, RangeFunction function, const void *context) {
-  if (count <= 0) return;
+int RunRanges(int64_t count, int64_t bytes_per_item, MsOpsRangeFunction function, void *context) noexcept try {
+  if (count <= 0) return 0;
   bytes_per_item = std::max<int64_t>(bytes_per_item, 1);
   const int64_t worthwhile = count / DivideRoundingUp(kBytesPerThread, bytes_per_item);
   const int threads = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, GetConfig().threads));
@@ -137,7 +135,9 @@ void RunRanges(int64_t count, int64_t bytes_per_item, RangeFunction function, co
   } else {
     pool->Run(job);
   }
-  if (job.error) std::rethrow_exception(job.error);
+  return job.failed;
+} catch (const std::exception &) {  // A thread could not be started.
+  return 1;
 }
 
 }  // namespace ms_ops

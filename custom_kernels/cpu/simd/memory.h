@@ -1,6 +1,6 @@
 // Keeping memory busy: fetching ahead, and writing whole cache lines past the cache.
 #pragma once
-#include "cpu/simd/vector.h"
+#include <ms_ops/simd.h>
 
 namespace ms_ops::simd {
 namespace {
@@ -52,7 +52,7 @@ template <class T>
 // moves more than the cache holds, if each run of output is long enough to be mostly whole lines.
 inline bool ShouldStream(int64_t bytes_moved, int64_t run_bytes) {
   constexpr int64_t kCacheBytes = 32 << 20;
-  return kIsa != Isa::kPortable && bytes_moved >= kCacheBytes && run_bytes >= 8 * kLineBytes;
+  return MS_OPS_INSTRUCTION_SET != MS_OPS_PORTABLE && bytes_moved >= kCacheBytes && run_bytes >= 8 * kLineBytes;
 }
 
 // The part [begin, end) of `count` output elements that fills whole lines, or all of them if none is to be streamed.

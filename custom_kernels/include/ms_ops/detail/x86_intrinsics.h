@@ -8,4 +8,4 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#include "cpu/simd/types.h"
+#include "vector_types.h"

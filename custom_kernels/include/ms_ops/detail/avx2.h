@@ -1,7 +1,10 @@
-// The primitives behind vector.h, for AVX2 with FMA and F16C.
+// The primitives behind simd.h, for AVX2. They use FMA and F16C if the compiler's flags allow.
 #pragma once
-#include "cpu/simd/unmasked.h"
-#include "cpu/simd/x86_intrinsics.h"
+#include "unmasked.h"
+#include "x86_intrinsics.h"
+#ifndef __F16C__
+#include "software_float16.h"
+#endif
 
 namespace ms_ops::simd {
 namespace {
@@ -11,10 +14,17 @@ inline Halfwords UpperHalves(Words words) {
   const __m256i halves = __m256i(words >> 16);
   return Halfwords(_mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
+
+#ifdef __F16C__
 inline Floats FromFloat16(Halfwords raw) { return _mm256_cvtph_ps(__m128i(raw)); }
 inline Halfwords ToFloat16(Floats values) { return Halfwords(_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+#endif
 
+#ifdef __FMA__
 inline Floats MulAdd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+#else
+inline Floats MulAdd(Floats a, Floats b, Floats c) { return a * b + c; }
+#endif
 
 inline Pair Unzip(Floats low, Floats high) {
   const __m256 left = _mm256_permute2f128_ps(low, high, 0x20), right = _mm256_permute2f128_ps(low, high, 0x31);

@@ -2,22 +2,13 @@
 #pragma once
 #include <cstdint>
 
-#include "cpu/runtime/config.h"
+#include "target.h"
 
-// Everything under simd/ and families/ is in an unnamed namespace, as it differs between instruction sets.
+// All SIMD code is in an unnamed namespace, as it differs between instruction sets.
 namespace ms_ops::simd {
 namespace {
 
-#if defined(MS_OPS_AVX512)
-constexpr Isa kIsa = Isa::kAvx512;
-constexpr int kLanes = 16;
-#elif defined(MS_OPS_AVX2)
-constexpr Isa kIsa = Isa::kAvx2;
-constexpr int kLanes = 8;
-#else
-constexpr Isa kIsa = Isa::kPortable;
-constexpr int kLanes = 4;
-#endif
+constexpr int kLanes = MS_OPS_INSTRUCTION_SET == MS_OPS_AVX512 ? 16 : MS_OPS_INSTRUCTION_SET == MS_OPS_AVX2 ? 8 : 4;
 
 // A cast between vectors of one size keeps the bits.
 typedef float Floats __attribute__((vector_size(4 * kLanes)));

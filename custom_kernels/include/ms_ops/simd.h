@@ -1,19 +1,16 @@
 // Loads and stores that turn any float storage type into fp32 vectors and back, and the loop that drives them.
+//
+// `Floats` holds `kLanes` floats: 4, or 8 with -mavx2, or 16 with AVX-512 F, BW, DQ and VL. It is a GCC vector, with
+// arithmetic, comparisons and [lane]. A `Pair` is two of them, `first` and `second`, with +, - and *.
+// The `lanes` of a load or store is what ForEachVector passes, or an int from 0 to kLanes. Other lanes load as zero.
 #pragma once
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
 #include <type_traits>
 
-#include "cpu/kernel.h"
-
-#if defined(MS_OPS_AVX512)
-#include "cpu/simd/avx512.h"
-#elif defined(MS_OPS_AVX2)
-#include "cpu/simd/avx2.h"
-#else
-#include "cpu/simd/portable.h"
-#endif
+#include "detail/raw_vectors.h"
+#include "tensor.h"
 
 namespace ms_ops::simd {
 namespace {
@@ -29,12 +26,6 @@ inline Pair MulAdd(Pair a, Pair b, Pair c) {
 inline void AddProducts(Pair &sum, Pair a, Pair b) { sum = MulAdd(a, b, sum); }
 inline void AddProducts(Pair &sum, Floats a, Floats b) { sum.first = MulAdd(a, b, sum.first); }
 
-enum class Float16 : uint16_t {};
-enum class BFloat16 : uint16_t {};
-struct BFloat16Pair {
-  BFloat16 even, odd;
-};
-
 // Calls body with a value of the dtype's storage type.
 template <class Body>
 auto WithFloatType(DType dtype, const Body &body) {
@@ -44,49 +35,6 @@ auto WithFloatType(DType dtype, const Body &body) {
     case DType::kBFloat16: return body(BFloat16{});
     default: throw std::invalid_argument("the CPU kernel needs float32, float16 or bfloat16");
   }
-}
-
-// How many lanes an access covers: AllLanes, or an int from 0 to kLanes. The other lanes load as zero.
-struct AllLanes {};
-
-template <class T>
-using RawVector = std::conditional_t<sizeof(T) == 2, Halfwords, Words>;
-
-template <class T, class Lanes>
-inline RawVector<T> LoadRaw(const T *from, [[maybe_unused]] Lanes lanes) {
-  RawVector<T> raw;
-  if constexpr (std::is_same_v<Lanes, AllLanes>) {
-    std::memcpy(&raw, from, sizeof raw);
-  } else {
-    ReadLanes(raw, from, lanes);
-  }
-  return raw;
-}
-
-// To stream, the address must be aligned to the vector.
-template <class T, class Lanes>
-inline void StoreRaw(T *to, RawVector<T> raw, [[maybe_unused]] Lanes lanes, [[maybe_unused]] bool stream) {
-  if constexpr (!std::is_same_v<Lanes, AllLanes>) {
-    WriteLanes(to, raw, lanes);
-  } else if (stream) {
-    Stream(to, raw);
-  } else {
-    std::memcpy(to, &raw, sizeof raw);
-  }
-}
-
-// Rounds the upper half of each word to nearest even. A NaN is kept apart, as the carry could turn it into a number.
-inline Words RoundToBFloat16(Floats values) {
-  const Words bits = Words(values);
-  return values == values ? bits + 0x7FFF + (bits >> 16 & 1) : bits | 0x00400000;
-}
-
-// Rounds two vectors at once, in 16-bit lanes. A NaN must show in its upper half, as one from arithmetic does.
-inline Words RoundToBFloat16Pairs(Pair values) {
-  const Words even = Words(values.first), odd = Words(values.second);
-  const auto kept = HalfwordPairs(even >> 16 | (odd & 0xFFFF0000)), lost = HalfwordPairs((even & 0xFFFF) | odd << 16);
-  const HalfwordPairs rounded = (lost | (kept & 1)) > 0x8000 ? kept + 1 : kept;
-  return Words((kept & 0x7FFF) <= 0x7F80 ? rounded : kept | 0x0040);
 }
 
 template <class T, class Lanes>
@@ -101,6 +49,7 @@ inline Floats Load(const T *from, Lanes lanes) {
   }
 }
 
+// Rounds to nearest even. `stream` bypasses the cache: only inside ParallelFor, at an address aligned to the vector.
 template <class T, class Lanes>
 inline void Store(T *to, Floats values, Lanes lanes, bool stream = false) {
   if constexpr (std::is_same_v<T, Float16>) {
@@ -111,12 +60,6 @@ inline void Store(T *to, Floats values, Lanes lanes, bool stream = false) {
     StoreRaw(to, Words(values), lanes, stream);
   }
 }
-
-// Of two vectors that hold `pairs` pairs of neighbours, the lanes in use.
-inline AllLanes LowLanes(AllLanes all) { return all; }
-inline AllLanes HighLanes(AllLanes all) { return all; }
-inline int LowLanes(int pairs) { return std::min(2 * pairs, kLanes); }
-inline int HighLanes(int pairs) { return std::max(2 * pairs - kLanes, 0); }
 
 // Two vectors: the even and the odd elements. A pair of bf16 is one word, which comes apart without any shuffle.
 template <class T, class Lanes>

@@ -1,6 +1,6 @@
-// The primitives behind vector.h, for AVX-512.
+// The primitives behind simd.h, for AVX-512.
 #pragma once
-#include "cpu/simd/x86_intrinsics.h"
+#include "x86_intrinsics.h"
 
 namespace ms_ops::simd {
 namespace {

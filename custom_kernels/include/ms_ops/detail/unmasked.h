@@ -2,7 +2,7 @@
 #pragma once
 #include <cstring>
 
-#include "cpu/simd/types.h"
+#include "vector_types.h"
 
 namespace ms_ops::simd {
 namespace {
