@@ -2,18 +2,19 @@
 OUT := build/stress
 HERE := tests_stress/native
 CPU := custom_kernels/cpu
+INCLUDE := custom_kernels/include
 SEED ?= 1
 # How many small, medium and large calls each kernel gets.
 CALLS ?= 200 3 0
 
-FLAGS := -std=c++17 -pthread -Wall -Wextra -Werror -ffp-contract=off -Icustom_kernels -I$(HERE) -MMD -MP
-RUNTIME := $(CPU)/runtime/config.cc $(CPU)/runtime/parallel.cc
-BASELINE := $(RUNTIME) $(CPU)/runtime/registry.cc $(filter-out %/mindspore_entry.cc,$(wildcard $(CPU)/*.cc))
+FLAGS := -std=c++17 -pthread -Wall -Wextra -Werror -ffp-contract=off -Icustom_kernels -I$(INCLUDE) -I$(HERE) -MMD -MP
+RUNTIME := $(CPU)/runtime/config.cc $(CPU)/runtime/cpu_features.cc $(CPU)/runtime/parallel.cc
+BASELINE := $(wildcard $(CPU)/*.cc $(CPU)/runtime/*.cc)
 FAMILIES := $(shell ls -S $(CPU)/families/*.cc) # The slowest to compile come first.
 
-# As in setup.py.
-ISA_FLAGS_avx2 := -DMS_OPS_AVX2 -mavx2 -mfma -mf16c
-ISA_FLAGS_avx512 := -DMS_OPS_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
+# As in setup.py. The headers choose the instruction set by these flags.
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c
 CPU_FLAGS := $(shell grep -m1 ^flags /proc/cpuinfo)
 ISAS := portable $(filter avx2,$(CPU_FLAGS)) $(if $(filter avx512vl,$(CPU_FLAGS)),avx512)
 # AddressSanitizer does not see AVX-512's masked accesses, and the portable path never streams.
@@ -28,12 +29,16 @@ QEMU := qemu-aarch64
 .PHONY: quick full arm pool arm-tools
 .SECONDARY:
 
-quick: kernels-$(QUICK_ISA) pool
-full: $(ISAS:%=kernels-%) pool
+quick: kernels-$(QUICK_ISA) outside-$(QUICK_ISA) pool
+full: $(ISAS:%=kernels-%) $(ISAS:%=outside-%) pool
 
 kernels-%: $(OUT)/asan-%/kernels
 	MS_OPS_ISA=$* MS_OPS_NUM_THREADS=3 timeout 1200 $< $(SEED) $(CALLS)
 	MS_OPS_ISA=$* timeout 60 $< overrun 2>&1 | grep -q AddressSanitizer # The control.
+
+LIBRARIES := swish swish_sanitized probes plain other_abi empty truncated
+outside-%: $(OUT)/asan/outside $(foreach name,$(LIBRARIES),$(OUT)/outside-%/lib$(name).so)
+	MS_OPS_ISA=$* MS_OPS_NUM_THREADS=3 timeout 300 $< $(abspath $(OUT)/outside-$*) $(SEED)
 
 # By default ThreadSanitizer ends a forked child that starts a thread.
 pool: $(OUT)/tsan/pool
@@ -65,12 +70,50 @@ $(foreach isa,$(ISAS),$(eval $(call compile,asan-$(isa),$(ASAN) $(ISA_FLAGS_$(is
 # The driver is not under test, and is much quicker without instrumentation.
 $(OUT)/asan-%/kernels: $(call objects,asan-%,$(FAMILIES)) $(call objects,plain,$(HERE)/kernels.cc) \
                        $(call objects,asan,$(BASELINE))
-	$(ASAN) -pthread $^ -o $@
+	$(ASAN) -pthread $^ -ldl -o $@
+
+$(OUT)/asan/outside: $(call objects,plain,$(HERE)/outside.cc) $(call objects,asan,$(BASELINE))
+	$(ASAN) -pthread $^ -ldl -o $@
+
+# Outside libraries see the public headers alone, and link against nothing of ours.
+HEADERS := $(shell find $(INCLUDE) -type f)
+SWISH := examples/swish_kernel/swish.cc
+SHARED := -shared -fPIC -Wall -Wextra -Werror
+
+$(OUT)/outside-%/libswish.so: $(SWISH) $(HEADERS)
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O2 $(SHARED) -I$(INCLUDE) $< -o $@
+
+$(OUT)/outside-%/libswish_sanitized.so: $(SWISH) $(HEADERS)
+	@mkdir -p $(@D)
+	$(ASAN) -std=c++17 $(ISA_FLAGS_$*) $(SHARED) -I$(INCLUDE) $< -o $@
+
+# With the other layout of std::string than the driver's, as a user's library has beside MindSpore.
+$(OUT)/outside-%/libprobes.so: $(HERE)/outside/probes.cc $(HEADERS)
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -D_GLIBCXX_USE_CXX11_ABI=0 $(ISA_FLAGS_$*) $(SHARED) -I$(INCLUDE) $< -o $@
+
+$(OUT)/outside-%/libplain.so: $(HERE)/outside/plain.c $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) -std=c99 $(SHARED) -I$(INCLUDE) $< -o $@
+
+$(OUT)/outside-%/libother_abi.so: $(SWISH) $(HEADERS)
+	@mkdir -p $(@D)
+	cp -rT $(INCLUDE) $(@D)/other_abi
+	sed -i 's/define MS_OPS_ABI_VERSION .*/define MS_OPS_ABI_VERSION 999/' $(@D)/other_abi/ms_ops/abi.h
+	$(CXX) -std=c++17 $(SHARED) -I$(@D)/other_abi $< -o $@
+
+$(OUT)/outside-%/libempty.so: $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(SHARED) -x c $(INCLUDE)/ms_ops/abi.h -o $@
+
+$(OUT)/outside-%/libtruncated.so: $(OUT)/outside-%/libswish.so
+	head -c 4096 $< >$@
 
 $(OUT)/tsan/pool: $(call objects,tsan,$(HERE)/pool.cc $(RUNTIME))
 	$(TSAN) -pthread $^ -o $@
 
 $(OUT)/arm/kernels: $(call objects,arm,$(FAMILIES) $(HERE)/kernels.cc $(BASELINE))
-	$(ARM) -static -pthread $^ -o $@
+	$(ARM) -static -pthread $^ -ldl -o $@
 
 -include $(shell find $(OUT) -name '*.d' 2>/dev/null)

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "numbers.h"
+#include "primitive.h"
 
 // Null unless AddressSanitizer is linked in.
 extern "C" [[gnu::weak]] void __asan_poison_memory_region(const volatile void *, size_t);
@@ -43,7 +44,7 @@ class Array {
   ~Array() { std::free(block_); }
 
   unsigned char *data() const { return block_ + before_; }
-  ms_ops::Tensor tensor() const {
+  Buffer tensor() const {
     return {size ? data() : nullptr, dtype, static_cast<int>(shape.size()), shape.data()};
   }
 

@@ -6,15 +6,11 @@
 #include "cases/nsa.h"
 #include "cases/reductions.h"
 #include "cases/rope.h"
-#include "cpu/buffers.h"
-#include "cpu/runtime/registry.h"
-
-extern "C" const ms_ops::KernelEntry __start_ms_ops_kernels[], __stop_ms_ops_kernels[];
+#include "cpu/runtime/config.h"
+#include "judge.h"
 
 namespace stress {
 namespace {
-
-using Case = void (*)(Trial &);
 
 const std::map<std::string, Case> kCases = {
     {"add_filler_rows", AddFillerRows},
@@ -38,60 +34,18 @@ const std::map<std::string, Case> kCases = {
     {"tensor_move", TensorMove},
 };
 
-std::string name_under_test;
-
-// As MindSpore's entry point runs it.
-void RunChecked(const ms_ops::Call &call) {
-  ms_ops::CheckBuffers(name_under_test, call);
-  ms_ops::FindKernel(name_under_test)(call);
-}
-
-// The control: the real kernel, with one bit of one element wrong. In a float, that is 2 or 64 steps.
-void SlightlyWrong(const ms_ops::Call &call) {
-  RunChecked(call);
-  const ms_ops::Tensor &out = call.outputs[0];
-  const int bytes = BytesOf(out.dtype);
-  if (out.size()) static_cast<unsigned char *>(out.data)[(out.size() - 1) * bytes] ^= bytes == 2 ? 2 : 64;
-}
-
-bool NoticesTheControl(Case run) {
-  for (uint64_t seed = 0; seed < 20; ++seed) {
-    try {
-      Trial trial(SlightlyWrong, seed, Scale::kSmall);
-      run(trial);
-    } catch (const Failure &) {
-      return true;
-    }
-  }
-  return false;
-}
-
 // The control for AddressSanitizer: the input is one element shorter than its shape says.
 void Overrun() {
-  Trial trial(ms_ops::FindKernel("add_n"), 0, Scale::kSmall);
+  Trial trial(Primitive("", "add_n"), 0, Scale::kSmall);
   trial.FloatInput(DType::kFloat32, {63});
   trial.inputs[0].shape = trial.Output(DType::kFloat32, {64}).shape.data();
   trial.Run();
 }
 
-bool Passes(const std::string &name, uint64_t seed, const Shape &calls) {
+bool OursPasses(const std::string &name, uint64_t seed, const Shape &calls) {
   const auto found = kCases.find(name);
   if (found == kCases.end()) return std::printf("%s: this kernel has no case\n", name.c_str()), false;
-  name_under_test = name;
-  for (char letter : name) seed = seed * 131 + letter;
-  for (Scale scale : {Scale::kSmall, Scale::kMedium, Scale::kLarge}) {
-    for (int64_t call = 0; call < calls[static_cast<int>(scale)]; ++call) {
-      Trial trial(RunChecked, ++seed, scale);
-      try {
-        found->second(trial);
-        if (trial.small()) trial.RunWithABufferSpoiled();
-      } catch (const Failure &failure) {
-        std::printf("%s: %s\n", name.c_str(), failure.what());
-        return trial.Describe(), false;
-      }
-    }
-  }
-  return NoticesTheControl(found->second) || (std::printf("%s: the wrong control passed\n", name.c_str()), false);
+  return Passes("", name, found->second, seed, calls);
 }
 
 }  // namespace
@@ -103,9 +57,9 @@ int main(int count, char **words) {
   if (count != 5 && count != 6) return std::puts("usage: kernels SEED SMALL MEDIUM LARGE [KERNEL]"), 2;
   const stress::Shape calls{std::stoll(words[2]), std::stoll(words[3]), std::stoll(words[4])};
   int passed = 0, failed = 0;
-  for (const ms_ops::KernelEntry *entry = __start_ms_ops_kernels; entry != __stop_ms_ops_kernels; ++entry) {
+  for (const MsOpsKernel *entry = __start_ms_ops_kernels; entry != __stop_ms_ops_kernels; ++entry) {
     if (count == 6 && words[5] != std::string(entry->name)) continue;
-    ++(stress::Passes(entry->name, std::stoull(words[1]), calls) ? passed : failed);
+    ++(stress::OursPasses(entry->name, std::stoull(words[1]), calls) ? passed : failed);
   }
   std::printf("%s, seed %s: %d kernels passed, %d failed\n", MsOpsInstructionSet(), words[1], passed, failed);
   return failed || !passed;

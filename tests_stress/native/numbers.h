@@ -1,10 +1,10 @@
 // The reference's arithmetic: doubles that carry a bound on how far float32 may stray, and the storage formats.
 #pragma once
+#include <ms_ops/tensor.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-
-#include "cpu/kernel.h"
 
 namespace stress {
 

@@ -1,4 +1,5 @@
 // The thread pool, for ThreadSanitizer. With the argument "race" it runs the control, which the sanitizer must report.
+#include <ms_ops/parallel.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -149,6 +150,7 @@ void Race() {
 
 int main(int count, char **words) {
   alarm(120);
+  ms_ops::detail::parallel_for = ms_ops::RunRanges;  // As the start of a kernel does.
   Require(MsOpsThreadCount() > 1, "MS_OPS_NUM_THREADS is above 1");
   if (count == 2 && words[1] == std::string("race")) return Race(), 0;
   for (auto test : {ConcurrentCallers, Ranges, Nested, Exceptions, RoundingMode, Forks}) test();

@@ -17,15 +17,11 @@ struct Failure : std::runtime_error {
 // Small calls find the edges, medium ones wake the pool, and large ones stream past the cache.
 enum class Scale { kSmall, kMedium, kLarge };
 
-class Trial final : public ms_ops::Call {
+class Trial final : public Primitive {
  public:
-  Trial(ms_ops::Kernel kernel, uint64_t seed, Scale scale) : kernel_(kernel), state_(seed), scale_(scale) {
+  Trial(const Primitive &kernel, uint64_t seed, Scale scale) : Primitive(kernel), state_(seed), scale_(scale) {
     flavour_ = static_cast<Flavour>(Below(4));
   }
-
-  int64_t Int(const char *setting) const override { return ints.at(setting).at(0); }
-  Shape Ints(const char *setting) const override { return ints.at(setting); }
-  double Float(const char *setting) const override { return floats.at(setting); }
 
   // SplitMix64, as the standard distributions differ between libraries.
   uint64_t Bits() {
@@ -100,8 +96,8 @@ class Trial final : public ms_ops::Call {
   }
   // Runs the call again with one buffer of another dtype, or smaller. It may be refused, and must stay in bounds.
   void RunWithABufferSpoiled() {
-    std::vector<ms_ops::Tensor> &tensors = OneIn(2) ? inputs : outputs;
-    ms_ops::Tensor &tensor = tensors[Below(tensors.size())];
+    std::vector<Buffer> &tensors = OneIn(2) ? inputs : outputs;
+    Buffer &tensor = tensors[Below(tensors.size())];
     if (!tensor.present()) return;
     Shape shape(tensor.shape, tensor.shape + tensor.rank);
     DType dtype = tensor.dtype;
@@ -133,8 +129,7 @@ class Trial final : public ms_ops::Call {
     for (const auto &[name, values] : ints) Print(name, values);
   }
 
-  std::map<std::string, Shape> ints;
-  std::map<std::string, double> floats;
+  bool slightly_wrong = false;  // The control.
 
  private:
   enum Flavour { kOrdinary, kSpecial, kZeros, kDenormal };
@@ -148,11 +143,11 @@ class Trial final : public ms_ops::Call {
     return 4 * unit;
   }
 
-  static Array &Passed(std::vector<ms_ops::Tensor> &tensors, Array &array) {
+  static Array &Passed(std::vector<Buffer> &tensors, Array &array) {
     tensors.push_back(array.tensor());
     return array;
   }
-  static Array *Absent(std::vector<ms_ops::Tensor> &tensors) {
+  static Array *Absent(std::vector<Buffer> &tensors) {
     tensors.push_back({nullptr, DType::kAbsent, 0, nullptr});
     return nullptr;
   }
@@ -165,12 +160,19 @@ class Trial final : public ms_ops::Call {
     return digest;
   }
 
+  // In a float, that is 2 or 64 steps.
+  static void FlipABit(const Buffer &out) {
+    const int64_t size = SizeOf({out.shape, out.shape + out.rank}), bytes = BytesOf(out.dtype);
+    if (size) static_cast<unsigned char *>(out.data)[(size - 1) * bytes] ^= bytes == 2 ? 2 : 64;
+  }
+
   // Returns the kernel's refusal, if any.
   std::string Launch() {
     const uint64_t digest = DigestOfInputs();
     std::string refusal;
     try {
-      kernel_(*this);
+      CallKernel();
+      if (slightly_wrong) FlipABit(outputs[0]);
     } catch (const std::invalid_argument &error) {
       refusal = error.what();
     }
@@ -193,7 +195,6 @@ class Trial final : public ms_ops::Call {
     std::puts("");
   }
 
-  ms_ops::Kernel kernel_;
   uint64_t state_;
   Scale scale_;
   Flavour flavour_;
