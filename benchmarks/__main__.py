@@ -12,7 +12,7 @@ from pathlib import Path
 import mindspore as ms
 import yaml
 
-from ms_ops.backends.native import cpu_library
+from ms_ops._runtime.native import cpu_library
 
 from . import report
 from .config import load_config

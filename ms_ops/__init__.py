@@ -1,26 +1,30 @@
-"""Fused, checked and shardable operators for training large models with MindSpore.
+"""Fused, checked and shardable operators for training large models with MindSpore, and a library to declare more.
 
-The public API is what this module, `ms_ops.nn` and `ms_ops.parallel` export. All else is internal.
+The public API is what this module, `nn`, `parallel`, `library`, `testing`, `sim` and `adapters` export.
 """
 
+from . import _old_modules as _old_modules
+from . import library as library
 from . import nn as nn
 from . import parallel as parallel
+from .blocks.positions import packed_positions as packed_positions
+from .blocks.rotary import apply_rotary as apply_rotary
 from .ops.add_n import add_n as add_n
 from .ops.copies import assign as assign
 from .ops.copies import tensor_move as tensor_move
 from .ops.in_training_reduce import in_training_reduce_v2 as in_training_reduce_v2
 from .ops.l2_normalize import l2_normalize as l2_normalize
-from .ops.moe.functions import moe_token_permute as moe_token_permute
-from .ops.moe.functions import moe_token_permute_grad as moe_token_permute_grad
-from .ops.moe.functions import moe_token_permute_with_ep as moe_token_permute_with_ep
-from .ops.moe.functions import moe_token_permute_with_ep_grad as moe_token_permute_with_ep_grad
-from .ops.moe.functions import moe_token_unpermute as moe_token_unpermute
-from .ops.moe.functions import moe_token_unpermute_grad as moe_token_unpermute_grad
-from .ops.moe.functions import moe_token_unpermute_with_ep as moe_token_unpermute_with_ep
-from .ops.moe.functions import moe_token_unpermute_with_ep_grad as moe_token_unpermute_with_ep_grad
-from .ops.nsa.functions import nsa_compress as nsa_compress
-from .ops.nsa.functions import nsa_compress_grad as nsa_compress_grad
-from .ops.rope.apply import apply_rotary as apply_rotary
-from .ops.rope.functions import rotary_position_embedding as rotary_position_embedding
-from .ops.rope.functions import rotary_position_embedding_grad as rotary_position_embedding_grad
-from .ops.rope.positions import packed_positions as packed_positions
+from .ops.moe.operators import moe_token_permute as moe_token_permute
+from .ops.moe.operators import moe_token_permute_grad as moe_token_permute_grad
+from .ops.moe.operators import moe_token_unpermute as moe_token_unpermute
+from .ops.moe.operators import moe_token_unpermute_grad as moe_token_unpermute_grad
+from .ops.moe.with_ep import moe_token_permute_with_ep as moe_token_permute_with_ep
+from .ops.moe.with_ep import moe_token_permute_with_ep_grad as moe_token_permute_with_ep_grad
+from .ops.moe.with_ep import moe_token_unpermute_with_ep as moe_token_unpermute_with_ep
+from .ops.moe.with_ep import moe_token_unpermute_with_ep_grad as moe_token_unpermute_with_ep_grad
+from .ops.nsa import nsa_compress as nsa_compress
+from .ops.nsa import nsa_compress_grad as nsa_compress_grad
+from .ops.rope import rotary_position_embedding as rotary_position_embedding
+from .ops.rope import rotary_position_embedding_grad as rotary_position_embedding_grad
+
+__version__ = "0.2.0"

@@ -1,13 +1,13 @@
 """The operators as Cells. Settings go to the constructor and tensors to the call."""
 
+from .blocks.dispatcher import MoeDispatcher as MoeDispatcher
+from .blocks.rotary import ApplyRotary as ApplyRotary
 from .ops.add_n import AddN as AddN
 from .ops.copies import Assign as Assign
 from .ops.copies import TensorMove as TensorMove
 from .ops.in_training_reduce import INTrainingReduceV2 as INTrainingReduceV2
 from .ops.l2_normalize import L2Normalize as L2Normalize
-from .ops.moe.cells import MoeTokenPermute as MoeTokenPermute
-from .ops.moe.cells import MoeTokenUnpermute as MoeTokenUnpermute
-from .ops.moe.dispatcher import MoeDispatcher as MoeDispatcher
-from .ops.nsa.functions import NsaCompress as NsaCompress
-from .ops.rope.apply import ApplyRotary as ApplyRotary
-from .ops.rope.functions import RotaryPositionEmbedding as RotaryPositionEmbedding
+from .ops.moe.operators import MoeTokenPermute as MoeTokenPermute
+from .ops.moe.operators import MoeTokenUnpermute as MoeTokenUnpermute
+from .ops.nsa import NsaCompress as NsaCompress
+from .ops.rope import RotaryPositionEmbedding as RotaryPositionEmbedding

@@ -117,4 +117,4 @@ def test_headers_are_compared(extra, agrees, tmp_path, monkeypatch):
 def test_another_mindspore_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(ms, "__version__", "2.11.0")
     with pytest.raises(ImportError, match=r"internals of MindSpore 2\.10.*found 2\.11\.0"):
-        runpy.run_module("ms_ops.backends.private_api")
+        runpy.run_module("ms_ops._runtime.private_api")

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from ms_ops.backends.ascend.routing import EMPTY
-from ms_ops.core.declaration import OPERATORS as DECLARED
+from ms_ops._core.registry import OPERATORS as DECLARED
+from ms_ops._core.routes import EMPTY_INPUT
 from tests_st.ascend.detours import CASES, TESTED_ELSEWHERE
 from tests_st.harness.launching import assert_succeeded, python, simulate
 
@@ -74,9 +74,8 @@ def test_each_detour_is_needed(soc):
 
 
 def test_each_detour_has_a_case():
-    # An operator without an aclnn function is always composed, so it has nothing to take out.
-    routes = [operator.ascend for operator in DECLARED.values() if operator.ascend.aclnn]
-    declared = {detour.name for each in routes for detour in (EMPTY, *each.detours)}
+    ours = [operator for name, operator in DECLARED.items() if name.startswith("ms_ops::")]
+    declared = {detour.name for operator in ours for detour in operator.detours} | {EMPTY_INPUT}
     assert declared == {case.detour for case in CASES} | TESTED_ELSEWHERE
 
 

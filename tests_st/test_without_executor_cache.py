@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from ms_ops.core.chips import CHIPS
-from ms_ops.core.declaration import OPERATORS
+from ms_ops._core.registry import OPERATORS
 from tests_st.harness.launching import assert_succeeded, simulate
 
 
@@ -14,8 +13,8 @@ def test_every_function_is_right_and_stays_out_of_the_hash_cache(soc):
     run = simulate("--soc", soc, "-m", "tests_st.ascend.without_executor_cache")
     assert_succeeded(run)
     report = json.loads(run.stdout.splitlines()[-1])
-    [lacking] = [chip.lacks for chip in CHIPS.values() if chip.name == soc]
-    ours = {each.ascend.aclnn.function for each in OPERATORS.values() if each.ascend.aclnn} - set(lacking)
+    bindings = [each.aclnn for name, each in OPERATORS.items() if each.aclnn and name.startswith("ms_ops::")]
+    ours = {each.function for each in bindings if soc not in each.not_on}
     assert ours <= set(report["launched"])
     assert not (ours - {"aclnnInplaceCopy"}) & set(report["hashed"])  # MindSpore launches copies of its own
     assert "aclnnNeg" in report["hashed"], "the control"

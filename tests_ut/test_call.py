@@ -3,10 +3,10 @@
 import pytest
 
 import ms_ops  # noqa: F401  (declares the operators)
-from ms_ops.backends.inference import Signature, carrier_shape
-from ms_ops.core.call import TensorSpec, resolve
-from ms_ops.core.declaration import OPERATORS
-from ms_ops.core.settings import UNKNOWN, parse_settings
+from ms_ops._core.call import TensorSpec, resolve
+from ms_ops._core.identity import Identity, derived_shape
+from ms_ops._core.registry import OPERATORS
+from ms_ops._core.settings import UNKNOWN, parse_settings
 
 
 def floats(*shape):
@@ -18,7 +18,7 @@ def ints(*shape):
 
 
 def call_of(name, arguments, *settings):
-    operator = OPERATORS[name]
+    operator = OPERATORS[f"ms_ops::{name}"]
     return resolve(operator, arguments, parse_settings(operator, settings))
 
 
@@ -62,23 +62,23 @@ def test_more_slots_than_int32_can_number_are_refused():
 
 def test_a_setting_that_picks_the_kernel_must_be_constant():
     with pytest.raises(TypeError, match="mode must be a constant"):
-        parse_settings(OPERATORS["rotary_position_embedding"], [UNKNOWN])
+        parse_settings(OPERATORS["ms_ops::rotary_position_embedding"], [UNKNOWN])
 
 
-def test_a_signature_and_a_carrier_give_back_the_outputs():
+def test_an_identity_and_the_derived_sizes_give_back_the_outputs():
     call = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], (1, 5), False)
-    signature = Signature.loads(Signature.of(call, ["row_range"]).dumps().encode())
-    assert signature.infer([(3, 5), (3, 2), (2,), carrier_shape(call)]) == list(call.outputs.values())
-    assert signature.infer([(3, 5), (3, 2), (2,), (0, 3, 6)]) != list(call.outputs.values())
+    identity = Identity.loads(Identity.of(call, ["row_range"]).dumps().encode())
+    assert identity.infer([(3, 5), (3, 2), (2,), derived_shape(call)]) == list(call.outputs.values())
+    assert identity.infer([(3, 5), (3, 2), (2,), (0, 3, 6)]) != list(call.outputs.values())
 
 
-def test_windows_share_a_signature_and_modes_do_not():
+def test_windows_share_an_identity_and_modes_do_not():
     def window(row_range):
         call = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], row_range, False)
-        return Signature.of(call, ["row_range"])
+        return Identity.of(call, ["row_range"])
 
     def mode(value):
-        return Signature.of(call_of("rotary_position_embedding", [floats(1, 1, 4)] * 3, value))
+        return Identity.of(call_of("rotary_position_embedding", [floats(1, 1, 4)] * 3, value))
 
     assert window((0, 2)) == window((1, 6))
     assert mode("half") == mode(0) != mode(1)

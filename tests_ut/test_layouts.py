@@ -16,7 +16,7 @@ from mindspore import ops
 
 import ms_ops
 from ms_ops.parallel import infer_layout
-from ms_ops.parallel.report import sharding_of
+from ms_ops.parallel._layouts import sharding_of
 from tests_st.cases import BY_NAME
 from tests_st.distributed.grid import Grid
 from tests_st.harness.arrays import to_array, to_tensor, widen
@@ -134,8 +134,13 @@ class Spread:
         sharding = self._sharding
         if not sharding.windows:
             return lambda *tensors: getattr(ms_ops, self.call.operator.name)(**self.call.bind(tensors))
-        absent = (None,) * (len(sharding.call.arguments) - len(self.call.inputs))
-        return lambda *tensors: sharding.local_launch(rank)(tensors + absent, tuple(sharding.call.settings.values()))
+        steps, names = sharding.window_steps(rank), [each.name for each in sharding.call.declared_inputs]
+
+        def on_window(*tensors):
+            named = dict(itertools.zip_longest(names, tensors)) | sharding.call.settings | steps.fixed
+            return steps.function(**{name: named[name] for name in steps.parameters})
+
+        return on_window
 
     def combined(self, pieces, shape, split, partial):
         """Sums over the mesh axes in `partial`. Along the other unused ones, the ranks must agree."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ms_ops.adapters.mindformers
-from ms_ops.backends import native
+from ms_ops._runtime import native
 
 ROOT = Path(__file__).resolve().parent.parent
 

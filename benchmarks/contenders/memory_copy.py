@@ -17,7 +17,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ms_ops.backends.native import cpu_library
+from ms_ops._runtime.native import cpu_library
 
 from ..case import Case, Function
 from .compiled import compile_entry, in_pool

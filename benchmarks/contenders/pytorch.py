@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ms_ops.backends.native import cpu_library
+from ms_ops._runtime.native import cpu_library
 
 from ..case import Case
 from ..pytorch import worker

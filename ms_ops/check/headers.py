@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..backends.ascend.target import cann_home, has_function
-from ..core.declaration import OPERATORS
-from ..core.routes import C_TYPES
+from .._core.registry import OPERATORS
+from .._runtime.ascend.target import cann_home, has_function
 
 
 def parameter_types(header: str, function: str) -> list[str] | None:
@@ -23,9 +22,9 @@ def parameter_types(header: str, function: str) -> list[str] | None:
 def compare() -> Iterator[tuple[str, bool, str]]:
     """For each aclnn function: its name, False if the header contradicts us, and the verdict in words."""
     headers = [path.read_text(errors="replace") for path in cann_home().glob("include/aclnnop/**/aclnn_*.h")]
-    bindings = {aclnn.function: aclnn for each in OPERATORS.values() if (aclnn := each.ascend.aclnn)}
+    bindings = {aclnn.function: aclnn for each in OPERATORS.values() if (aclnn := each.aclnn)}
     for function, aclnn in bindings.items():
-        ours = [C_TYPES[kind] for kind, _ in aclnn.pairs()]
+        ours = [each.c_type for each in aclnn.parameters]
         theirs = next(filter(None, (parameter_types(text, function) for text in headers if function in text)), None)
         if theirs is None:
             yield function, True, f"not compared: no header{'' if has_function(function) else ', and no such function'}"

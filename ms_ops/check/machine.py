@@ -9,8 +9,8 @@ import platform
 import mindspore as ms
 import numpy as np
 
-from ..backends import native
-from ..backends.ascend.target import cann_home, this_target
+from .._runtime import native
+from .._runtime.ascend.target import cann_home, this_target
 
 
 def software() -> dict[str, object]:
@@ -33,7 +33,7 @@ def hardware() -> dict[str, object]:
         "device": device,
     }
     if device == "Ascend":
-        facts |= {"chip": this_target().chip.name, "CANN home": cann_home(), "CANN": _cann_version()}
+        facts |= {"chip": this_target().chip, "CANN home": cann_home(), "CANN": _cann_version()}
     return facts
 
 

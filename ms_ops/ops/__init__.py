@@ -1,1 +1,1 @@
-"""One module per family of operators: declarations, functions, Cells and bprops."""
+"""The operators, a package for each family. They use nothing of ms_ops but `library`, as an outsider's would."""

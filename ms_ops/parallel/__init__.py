@@ -1,6 +1,6 @@
-"""From an operator's dimension rule to layouts and collectives. The names below are public; the modules are not."""
+"""From an operator's rule to layouts and shards."""
 
-from .eager import gather_shards as gather_shards
-from .eager import local_shard as local_shard
-from .report import LayoutPlan as LayoutPlan
-from .report import infer_layout as infer_layout
+from ._layouts import LayoutPlan as LayoutPlan
+from ._layouts import infer_layout as infer_layout
+from ._shards import gather_shards as gather_shards
+from ._shards import local_shard as local_shard

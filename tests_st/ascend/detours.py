@@ -4,13 +4,14 @@ import json
 import os
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass
 
 import mindspore as ms
 import numpy as np
 
-from ms_ops.backends.ascend import routing
-from ms_ops.core.declaration import OPERATORS as DECLARED
+from ms_ops._core import routes
+from ms_ops._core.registry import OPERATORS as DECLARED
 from tests_st.cases import BY_NAME
 from tests_st.cases.moe import Routing
 from tests_st.cases.nsa import SHORT_IN_THE_MIDDLE, Packing
@@ -107,10 +108,10 @@ TESTED_ELSEWHERE = {"window moved to row 0", "MindSpore's binding"}
 
 def take_out(names):
     if "empty input" in names:
-        routing.EMPTY = replace(routing.EMPTY, applies=lambda call, target: False)
+        routes.has_empty_input = lambda call: False
+    warnings.filterwarnings("error", ".*this CANN has no")  # or the body would stand in for a missing function
     for operator in DECLARED.values():
-        kept = tuple(each for each in operator.ascend.detours if each.name not in names)
-        object.__setattr__(operator, "ascend", replace(operator.ascend, detours=kept))
+        operator.detours = tuple(each for each in operator.detours if each.name not in names)
 
 
 def outcome_in_a_child(case, without):

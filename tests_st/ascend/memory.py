@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import ms_ops
-from ms_ops.backends.ascend import target
+from ms_ops._runtime.ascend import target
 
 
 def row_range(steps):

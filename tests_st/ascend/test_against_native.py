@@ -7,7 +7,7 @@ from mindspore import ops
 from mindspore.ops.auto_generate import gen_ops_prim
 
 import ms_ops
-from ms_ops.backends.ascend.target import this_target
+from ms_ops._runtime.ascend.target import this_target
 from tests_st.ascend_sim.calls import recording
 
 native_rope = gen_ops_prim.RotaryPositionEmbedding()
@@ -75,7 +75,7 @@ def test_same_arguments_and_tensor_indices(name, compiled):
 @pytest.mark.parametrize("name", NSA_PAIRS)
 def test_nsa_has_the_same_arguments(name, compiled):
     ours, native, arguments = NSA_PAIRS[name]
-    if this_target().chip.name == "910B":
+    if this_target().chip == "910B":
         assert last_launch(ours, arguments, compiled, ms.float16) == last_launch(
             native, arguments, compiled, ms.float16
         )

@@ -2,18 +2,18 @@
 
 import pytest
 
-from ms_ops.backends.ascend.routing import detour_for
-from ms_ops.backends.ascend.target import this_target
-from ms_ops.core.call import TensorSpec, resolve
-from ms_ops.core.declaration import OPERATORS
-from ms_ops.core.settings import parse_settings
+from ms_ops._core.call import TensorSpec, resolve
+from ms_ops._core.registry import OPERATORS
+from ms_ops._core.settings import parse_settings
+from ms_ops._runtime.ascend.target import this_target
+from ms_ops._runtime.routing import route_of
 
 
 def detour(name, dtype, shapes, settings):
-    operator = OPERATORS[name]
-    tensors = [TensorSpec(dtype, shape) for shape in shapes]
-    found = detour_for(resolve(operator, tensors, parse_settings(operator, settings)))
-    return found and found.name
+    operator = OPERATORS[f"ms_ops::{name}"]
+    tensors = [shape and TensorSpec(dtype, shape) for shape in shapes]
+    route = route_of(resolve(operator, tensors, parse_settings(operator, settings)), compiled=True)
+    return None if route.is_kernel else route.name
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def detour(name, dtype, shapes, settings):
     ],
 )
 def test_ropes_backward_stride(name, dtype, x, table, on_a2):
-    operator = "rotary_position_embedding" + {"y": "", "dx": "_input_grad", "all": "_grad"}[name]
-    shapes = (x, table, table, x) if name == "all" else (x, table, table)
-    assert detour(operator, dtype, shapes, (0,)) == (on_a2 if this_target().chip.rope_layouts else None)
+    operator = "rotary_position_embedding" + ("" if name == "y" else "_grad")
+    shapes = (x, table, table, *{"y": [], "dx": [None], "all": [x]}[name])
+    assert detour(operator, dtype, shapes, (0,)) == (on_a2 if this_target().chip != "950" else None)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_nsas_backward_counters(tokens, block, heads, head, fits):
         detour("nsa_compress_grad", "float16", shapes, settings),
     )
     on_a2 = None, None if fits else "gathered past a counter"
-    assert found == (on_a2 if this_target().chip.name == "910B" else ("gathered and summed",) * 2)
+    assert found == (on_a2 if this_target().chip == "910B" else ("gathered and summed",) * 2)

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import ms_ops
-from ms_ops.backends import dispatch
-from ms_ops.backends.ascend import routing
-from ms_ops.backends.ascend.target import this_target
-from ms_ops.core.declaration import OPERATORS as DECLARED
+from ms_ops._core.registry import OPERATORS as DECLARED
+from ms_ops._runtime import eager, graph, routing
+from ms_ops._runtime.ascend.target import this_target
 from tests_st.ascend.detours import CASES
 from tests_st.ascend_sim.calls import fail_next, recording
 from tests_st.cases import BY_NAME
@@ -20,11 +19,11 @@ from tests_st.harness.running import check
 from tests_st.harness.selection import every_operator, operators_with
 from tests_st.harness.table import Random, Sample
 
-OURS = {each.ascend.aclnn.function for each in DECLARED.values() if each.ascend.aclnn} - {"aclnnInplaceCopy"}
+OURS = {each.aclnn.function for each in DECLARED.values() if each.aclnn} - {"aclnnInplaceCopy"}
 
 
 def forget_plans():
-    for cache in (dispatch._eager_plan, dispatch._compiled_plan, routing._log):
+    for cache in (eager._plan, graph._plan, routing._report_once):
         cache.cache_clear()
 
 
@@ -56,7 +55,7 @@ def test_the_named_function_works_alone_unless_a_detour_is_logged(operator, obse
     seen = [observe(checked_afresh(job)) for job in calls(operator, operator.samples, operator.dtypes)]
     direct = [functions for functions, detours in seen if not detours]
     assert all(functions == [operator.aclnn] for functions in direct)
-    assert bool(direct) != (operator.aclnn in this_target().chip.lacks)
+    assert bool(direct) != (this_target().chip in DECLARED[f"ms_ops::{operator.name}"].aclnn.not_on)
 
 
 @pytest.mark.parametrize("mode", ["pynative", "jit"])
@@ -85,7 +84,7 @@ def test_empty_tensors_never_reach_our_functions(operator):
 
 
 def test_each_detour_is_right_and_logged_once(observe, subtests):
-    for case in [case for case in CASES if case.chip == this_target().chip.name]:
+    for case in [case for case in CASES if case.chip == this_target().chip]:
         with subtests.test(repr(case)):
             forget_plans()
             assert observe(case.run).detours.count(case.detour) == 1

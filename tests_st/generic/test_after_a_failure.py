@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ms_ops
-from ms_ops.backends import cpu, private_api
+from ms_ops._runtime import cpu, private_api
 
 pytestmark = pytest.mark.cpu_only
 

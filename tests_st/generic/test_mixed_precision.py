@@ -9,9 +9,9 @@ import pytest
 from mindspore import nn, ops
 
 import ms_ops
-from ms_ops.backends.dispatch import plan_eager
-from ms_ops.backends.private_api import wait_for_eager_calls
-from ms_ops.core.declaration import OPERATORS as DECLARED
+from ms_ops._core.registry import OPERATORS as DECLARED
+from ms_ops._runtime import eager
+from ms_ops._runtime.private_api import wait_for_eager_calls
 from tests_st.cases import OPERATORS
 from tests_st.distributed.network import parameter
 from tests_st.features.table import compiled
@@ -173,11 +173,11 @@ def test_a_cast_cell_that_release_1_pickled_keeps_its_dtype_and_its_tables(mode)
 def test_a_kernel_refuses_buffers_of_another_dtype(operator):
     """The plan is for float32, and is then handed float16, as MindSpore's casts would do."""
     single, half = (Call(operator, operator.typical.filled(dtype)) for dtype in ("float32", "float16"))
-    declared = DECLARED[operator.name]
+    declared = DECLARED[f"ms_ops::{operator.name}"]
     arguments = {each.name: single.arguments.get(each.name) for each in declared.settings}
     defaults = {"padded_mode": False, "act_seq_len_type": 0, "layout": "TND"}
     settings = tuple(defaults.get(name) if value is None else value for name, value in arguments.items())
-    launch = plan_eager(declared, False, tuple(feed([single])), settings)
+    launch = eager.plan(declared, tuple(feed([single])), settings)
     with pytest.raises(RuntimeError, match="the kernel's (in|out)put [0-9] "):
-        launch(tuple(feed([half])), settings)
+        launch(*feed([half]), *settings)
         wait_for_eager_calls()

@@ -6,7 +6,7 @@ import mindspore as ms
 
 import ms_ops
 import ms_ops.nn
-from ms_ops.core.declaration import OPERATORS as DECLARED
+from ms_ops._core.registry import OPERATORS as DECLARED
 from tests_st.cases import OPERATORS
 from tests_st.harness.selection import every_operator, small_samples
 
@@ -37,7 +37,7 @@ def test_table_is_filled_in(operator):
 
 @every_operator
 def test_table_names_the_aclnn_function_that_the_operator_binds(operator):
-    binding = DECLARED[operator.name].ascend.aclnn
+    binding = DECLARED[f"ms_ops::{operator.name}"].aclnn
     assert operator.aclnn == (binding and binding.function)
 
 

@@ -14,7 +14,7 @@ import mindspore as ms
 import numpy as np
 
 import ms_ops
-from ms_ops.backends import native
+from ms_ops._runtime import native
 
 
 def sums_are_right(seed, calls=10):

@@ -8,7 +8,7 @@ import mindspore as ms
 from mindformers.parallel_core.training_graph.transformer.moe import token_dispatcher
 from mindspore import Tensor, ops
 
-from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
+from ...ops.moe.operators import moe_token_permute, moe_token_unpermute
 
 
 class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):

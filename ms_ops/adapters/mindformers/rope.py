@@ -11,7 +11,7 @@ from mindformers.parallel_core.training_graph.base_models.common.embeddings impo
 from mindformers.parallel_core.training_graph.device_matrix import layout
 from mindspore import Layout, Tensor, nn, ops
 
-from ...ops.rope.functions import RotaryPositionEmbedding
+from ...ops.rope import RotaryPositionEmbedding
 
 _HALF, _INTERLEAVE, _INTERLEAVE_HALF = range(3)
 

@@ -4,7 +4,7 @@ from mindformers.core import clip_grad
 from mindformers.modules.transformer import moev3
 
 from ...ops.add_n import add_n
-from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
+from ...ops.moe.operators import moe_token_permute, moe_token_unpermute
 from .moe import TokenDispatcher
 from .rope import LlamaRotary, TrainingGraphRotary
 from .swaps import ClassSwap, NameSwap, Swap

@@ -11,11 +11,10 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...backends.private_api import is_compiling
-from ...backends.private_capture import indivisible
-from ...ops.moe.functions import moe_token_permute, moe_token_unpermute
-from ...ops.nsa.functions import nsa_compress
-from ...ops.rope.functions import rotary_position_embedding
+from ...library import indivisible, is_compiling
+from ...ops.moe.operators import moe_token_permute, moe_token_unpermute
+from ...ops.nsa import nsa_compress
+from ...ops.rope import rotary_position_embedding
 from .private_api import patch_for_0_1_0
 
 __all__ = ["npu_moe_token_permute", "npu_moe_token_unpermute", "npu_nsa_compress", "npu_rotary_mul", "patch_for_0_1_0"]

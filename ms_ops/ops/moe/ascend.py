@@ -1,58 +1,144 @@
-"""The MoE operators' routes on Ascend."""
+"""The MoE operators on Ascend. The kernels' limits come from CANN's documents and source, not from a card."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
-import mindspore as ms
-from mindspore import Tensor, mint, ops
+from mindspore import Tensor, mint
 
-from ...backends.ascend.dynamic import element_count, shaped_like, zeros
-from ...backends.ascend.target import this_target
-from ...backends.dispatch import Launch, bind
-from ...backends.private_api import index_add
-from ...core.call import Call
-from ...core.declaration import OPERATORS
-from ...core.routes import Aclnn, AllRowsOf, Detour, Routes, Target
-from ...core.settings import UNKNOWN
+from ... import library
+from ...library import Call, Size, Target
+from . import formulas, operators, with_ep
+from .gradients import Gradients, of_unpermute_grad
+from .operators import UNPERMUTE_GRADIENTS, permute
+from .shapes import check, rule, settings
+from .with_ep import UNPERMUTE_GRAD_INPUTS, permute_with_ep_grad, unpermute_with_ep, unpermute_with_ep_grad
 
-_PLAIN = (False, None)  # padded_mode and restore_shape
-
-
-def _operator(name: str) -> Launch:
-    return bind(OPERATORS[f"moe_token_{name}"])
+_MAX_TOPK = 512  # but on 950, none for permute, unpermute and unpermute's gradient
+_MAX_SORTED_SLOTS = 16_777_214
+# Only recent releases run the WithEp operators there, and the library does not say which it is.
+_WITHOUT_EP = ["950"]
 
 
-def _topk_may_exceed(call: Call, limit: float) -> bool:
-    return call.sizes.get("top-k", math.inf) > limit
+@library.operator(
+    "ms_ops::moe_token_unpermute_first_rows_grad",
+    rule,
+    inputs=UNPERMUTE_GRAD_INPUTS,
+    outputs=UNPERMUTE_GRADIENTS,
+    settings=settings("restore_shape"),
+    check=check,
+    label="moe_token_unpermute_grad",
+    zero_when_empty=True,
+)
+def _first_rows_grad(
+    unpermuted_grad: Tensor,
+    sorted_indices: Tensor,
+    permuted_tokens: Tensor,
+    probs: Tensor | None,
+    padded_mode: bool,
+    restore_shape: None,
+) -> tuple[Tensor, Tensor | None]:
+    """Only the kernel of the EP form skips dropped rows. Its window here is all the rows that it is given."""
+    return formulas.weighted_sum_gradients(permuted_tokens, unpermuted_grad, sorted_indices, probs)
+
+
+@_first_rows_grad.backward
+def _of_first_rows_grad(
+    for_rows: Tensor,
+    for_probs: Tensor | None,
+    permuted_tokens: Tensor,
+    unpermuted_grad: Tensor,
+    sorted_indices: Tensor,
+    probs: Tensor | None,
+) -> Gradients:
+    d_rows, d_upstream, _, d_probs = of_unpermute_grad(
+        for_rows, for_probs, permuted_tokens, unpermuted_grad, sorted_indices, probs
+    )
+    return d_upstream, None, d_rows, d_probs
+
+
+def _rows_kept(call: Call) -> int:
+    """950 refuses a negative count, so CANN is given the number of rows that it comes to."""
+    limit = call.settings["num_out_tokens"]
+    return 0 if limit is None else call.sizes.get("rows", limit)
+
+
+operators.moe_token_permute.aclnn(
+    """aclnnMoeTokenPermute(const aclTensor *tokens, const aclTensor *indices, int64_t num_out_tokens, bool padded_mode,
+    const aclTensor *permuted, const aclTensor *sorted_indices)""",
+    {"num_out_tokens": _rows_kept},
+)
+operators.moe_token_permute_grad.aclnn(
+    """aclnnMoeTokenPermuteGrad(const aclTensor *permuted_grad, const aclTensor *sorted_indices, int64_t num_topk,
+    bool padded_mode, aclTensor *d_tokens)"""
+)
+operators.moe_token_unpermute.aclnn(
+    """aclnnMoeTokenUnpermute(const aclTensor *permuted_tokens, const aclTensor *sorted_indices, const aclTensor *probs,
+    bool padded_mode, const aclIntArray *restore_shape, aclTensor *unpermuted)"""
+)
+operators.moe_token_unpermute_grad.aclnn(
+    """aclnnMoeTokenUnpermuteGrad(const aclTensor *permuted_tokens, const aclTensor *unpermuted_grad,
+    const aclTensor *sorted_indices, const aclTensor *probs, bool padded_mode, const aclIntArray *restore_shape,
+    aclTensor *d_permuted, aclTensor *d_probs)"""
+)
+with_ep.moe_token_permute_with_ep.aclnn(
+    """aclnnMoeTokenPermuteWithEp(const aclTensor *tokens, const aclTensor *indices, const aclTensor *probs,
+    const aclIntArray *row_range, int64_t num_out_tokens, bool padded_mode, const aclTensor *permuted,
+    const aclTensor *sorted_indices, const aclTensor *permuted_probs)""",
+    {"num_out_tokens": 0},
+    not_on=_WITHOUT_EP,
+)
+with_ep.moe_token_permute_with_ep_grad.aclnn(
+    """aclnnMoeTokenPermuteWithEpGrad(const aclTensor *permuted_grad, const aclTensor *sorted_indices,
+    const aclTensor *permuted_probs_grad, int64_t num_topk, const aclIntArray *row_range, bool padded_mode,
+    const aclTensor *d_tokens, const aclTensor *d_probs)""",
+    not_on=_WITHOUT_EP,
+)
+with_ep.moe_token_unpermute_with_ep.aclnn(
+    """aclnnMoeTokenUnpermuteWithEp(const aclTensor *permuted_tokens, const aclTensor *sorted_indices,
+    const aclTensor *probs, int64_t num_topk, const aclIntArray *row_range, bool padded_mode,
+    const aclIntArray *restore_shape, const aclTensor *unpermuted)""",
+    {"restore_shape": None},
+    not_on=_WITHOUT_EP,
+)
+_UNPERMUTE_WITH_EP_GRAD = """aclnnMoeTokenUnpermuteWithEpGrad(const aclTensor *unpermuted_grad,
+    const aclTensor *sorted_indices, const aclTensor *permuted_tokens, const aclTensor *probs, bool padded_mode,
+    const aclIntArray *restore_shape, const aclIntArray *row_range, int64_t num_topk, const aclTensor *d_permuted,
+    const aclTensor *d_probs)"""
+with_ep.moe_token_unpermute_with_ep_grad.aclnn(_UNPERMUTE_WITH_EP_GRAD, {"restore_shape": None}, not_on=_WITHOUT_EP)
+_first_rows_grad.aclnn(
+    _UNPERMUTE_WITH_EP_GRAD,
+    {"row_range": (0, Size("rows")), "num_topk": lambda call: call.sizes["top-k"]},
+    not_on=_WITHOUT_EP,
+)
 
 
 def _topk_too_large(call: Call, target: Target) -> bool:
-    return _topk_may_exceed(call, target.chip.max_topk)
+    return target.chip != "950" and call.sizes.get("top-k", math.inf) > _MAX_TOPK
 
 
-def _has_variable(call: Call) -> bool:
-    return any(value is UNKNOWN for value in call.settings.values())
+def _too_many_slots(call: Call) -> bool:
+    return call.sizes.get("slots", 0) > _MAX_SORTED_SLOTS
 
 
 def _beyond_the_kernel(call: Call, target: Target) -> bool:
     """For permute's gradient and the WithEp operators."""
     return (
-        _has_variable(call)
-        or target.lacks_function(call)
-        or _topk_may_exceed(call, target.chip.max_topk_elsewhere)
-        or ("row_range" in call.settings and call.sizes.get("slots", 0) > target.chip.max_sorted_slots)
+        bool(call.variables)
+        or target.lacks_kernel(call)
+        or call.sizes.get("top-k", math.inf) > _MAX_TOPK
+        or ("row_range" in call.settings and _too_many_slots(call))
     )
 
 
 def _window_keeps_moving(call: Call, target: Target) -> bool:
-    return call.settings["row_range"][0] > 0 and target.changes_every_step(call)
+    start, _ = call.settings["row_range"]
+    return start > 0 and target.changes_every_step(call)
 
 
 def _permute_needs_gather(call: Call, target: Target) -> bool:
-    if _has_variable(call) or call.sizes.get("rows") == 0 or call.sizes.get("slots", 0) > target.chip.max_sorted_slots:
+    if call.variables or call.sizes.get("rows") == 0 or _too_many_slots(call):
         return True
     if "row_range" in call.settings:
         return _beyond_the_kernel(call, target) or _window_keeps_moving(call, target)
@@ -63,240 +149,103 @@ def _may_drop_rows(call: Call, target: Target) -> bool:
     return call.sizes.get("rows", 0) < call.sizes.get("slots", math.inf)
 
 
-def _inverse(permutation: Tensor) -> Tensor:
-    positions = mint.arange(permutation.shape[0], dtype=ms.int32)
-    return index_add(mint.zeros_like(positions), 0, permutation, positions)  # A scatter would refuse an empty tensor.
-
-
-def _between(vector: Tensor, start: int, end: int) -> Tensor:
-    """A backward graph cannot hold `vector[start:end]` with variables, and `ops.slice` refuses an empty tensor."""
-    return ops.strided_slice(vector, (start,), (end,), (1,))
-
-
-def _gathered(call: Call) -> Launch:
-    slots, windowed = call.sizes.get("slots"), "row_range" in call.settings
-    if slots == 0:
-        return zeros(call)
-    permute, fused_sort = _operator("permute"), slots is not None and slots <= this_target().chip.max_sorted_slots
-
-    def run(tensors: Any, settings: Any) -> Any:
-        tokens, indices = tensors[0], tensors[1]
-        experts = indices.reshape((element_count(indices.shape),))
-        if fused_sort:
-            sorted_indices = permute((mint.zeros((slots, 1), dtype=tokens.dtype), experts), (None, False))[1]
-            order = _inverse(sorted_indices)
-        else:
-            order = mint.sort(experts, stable=True)[1].astype(ms.int32)
-            sorted_indices = _inverse(order)
-        if windowed:
-            order = _between(order, settings[0][0], settings[0][1])
-        elif settings[0] is not None:
-            order = order[: experts.shape[0] if settings[0] == 0 else settings[0]]
-        rows = mint.index_select(tokens, 0, mint.div(order, (indices.shape + (1,))[1], rounding_mode="floor"))
-        if not windowed:
-            return rows, sorted_indices
-        probs = None if tensors[2] is None else mint.index_select(tensors[2].reshape(experts.shape), 0, order)
-        return rows, sorted_indices, probs
-
-    return run
-
-
-def _from_row_zero(sorted_indices: Tensor, start: int) -> Tensor:
-    """Renumbers the rows so that the window comes first. The rest then count as dropped."""
-    return mint.remainder(mint.sub(sorted_indices, start), sorted_indices.shape[0])
-
-
-def _window_moved(call: Call) -> Launch:
-    operator = bind(call.operator)
-
-    def run(tensors: Any, settings: Any) -> Any:
-        topk, (start, end), padded_mode = settings
-        moved = (tensors[0], _from_row_zero(tensors[1], start)) + tensors[2:]
-        return operator(moved, (topk, (0, end - start), padded_mode))
-
-    return run
-
-
-def _weights(probs: Tensor | None, sorted_indices: Tensor, topk: int, like: Tensor) -> Tensor:
-    return mint.ones((sorted_indices.shape[0] // topk, topk), dtype=like.dtype) if probs is None else probs
-
-
-def _as_unpermute(call: Call) -> Launch:
-    """Permute's gradients and UnpermuteWithEp are all a weighted sum of each token's rows."""
-    unpermute, windowed = _operator("unpermute"), "row_range" in call.settings
-    weighted, returns_probs = "probs" in call.inputs, len(call.operator.outputs) == 2
-
-    def run(tensors: Any, settings: Any) -> Any:
-        rows, sorted_indices = tensors[0], _from_row_zero(tensors[1], settings[1][0]) if windowed else tensors[1]
-        weights = _weights(tensors[2] if weighted else None, sorted_indices, settings[0], rows)
-        summed = unpermute((rows, sorted_indices, weights), _PLAIN)
-        if not returns_probs:
-            return summed
-        if tensors[2] is None:
-            return summed, None
-        column = tensors[2].reshape((rows.shape[0], 1))
-        return summed, shaped_like(unpermute((column, sorted_indices, None), _PLAIN), weights)
-
-    return run
-
-
-def _as_unpermute_grad(call: Call) -> Launch:
-    unpermute_grad = _operator("unpermute_grad")
-
-    def run(tensors: Any, settings: Any) -> Any:
-        gradient, sorted_indices, rows, probs = tensors
-        weights = _weights(probs, sorted_indices, settings[0], rows)
-        return unpermute_grad((rows, gradient, _from_row_zero(sorted_indices, settings[1][0]), weights), _PLAIN)
-
-    return run
-
-
-def _slot_of_each_row(sorted_indices: Tensor, rows: Tensor) -> Tensor:
-    return _between(_inverse(sorted_indices), 0, rows.shape[0])
-
-
-def _weight_of_each_row(probs: Tensor, slots: Tensor) -> Tensor:
-    every_slot = probs.astype(ms.float32).reshape((element_count(probs.shape), 1))
-    return mint.index_select(every_slot, 0, slots)
-
-
-def _summed_outside(tensors: Any, settings: Any) -> Tensor:
-    """This and the next take memory in proportion to the rows, which may be far fewer than the slots."""
-    rows, sorted_indices, probs = tensors
-    slots = _slot_of_each_row(sorted_indices, rows)
-    weighted = rows.astype(ms.float32) * _weight_of_each_row(probs, slots)
-    total = mint.zeros((probs.shape[0], rows.shape[1]), dtype=ms.float32)
-    return index_add(total, 0, mint.div(slots, probs.shape[1], rounding_mode="floor"), weighted).astype(rows.dtype)
-
-
-def _gathered_by_row(tensors: Any, settings: Any) -> Any:
-    rows, gradient, sorted_indices, probs = tensors
-    slots = _slot_of_each_row(sorted_indices, rows)
-    if probs is None:
-        return mint.index_select(gradient, 0, slots), None
-    upstream = mint.index_select(gradient, 0, mint.div(slots, probs.shape[1], rounding_mode="floor")).astype(ms.float32)
-    d_rows, dots = upstream * _weight_of_each_row(probs, slots), mint.sum(upstream * rows.astype(ms.float32), 1)
-    d_probs = index_add(mint.zeros(sorted_indices.shape, dtype=ms.float32), 0, slots, dots)
-    return d_rows.astype(rows.dtype), d_probs.astype(probs.dtype).reshape(probs.shape)
-
-
 def _needs_gathering_by_row(call: Call, target: Target) -> bool:
-    if _topk_too_large(call, target):
-        return True
-    return _may_drop_rows(call, target) and (
-        target.lacks_function(replace(call, operator=OPERATORS["moe_token_unpermute_first_rows_grad"]))
-        or call.sizes.get("slots", 0) > target.chip.max_sorted_slots
+    lacks_the_ep_form = target.chip in _WITHOUT_EP or not target.has_function("aclnnMoeTokenUnpermuteWithEpGrad")
+    return _topk_too_large(call, target) or (
+        _may_drop_rows(call, target) and (lacks_the_ep_form or _too_many_slots(call))
     )
 
 
-def _as_first_rows(call: Call) -> Launch:
-    first_rows_grad = _operator("unpermute_first_rows_grad")
-
-    def run(tensors: Any, settings: Any) -> Any:
-        rows, gradient, sorted_indices, probs = tensors
-        return first_rows_grad((gradient, sorted_indices, rows, probs), settings)
-
-    return run
+def _sort(tokens: Tensor, indices: Tensor, slot_count: int | None) -> tuple[Tensor, Tensor]:
+    """As `formulas.sort`, but on CANN's kernel if that is known to take this many slots."""
+    if slot_count is None:
+        return formulas.sort(indices)
+    _, sorted_indices = permute(mint.zeros((slot_count, 1), dtype=tokens.dtype), formulas.flat(indices))
+    return formulas.inverse(sorted_indices), sorted_indices
 
 
-def _rows_kept(call: Call) -> dict[str, int]:
-    """950 refuses a negative count, so CANN is given the number of rows that it comes to."""
-    limit = call.settings.get("num_out_tokens")
-    return {"num_out_tokens": 0 if limit is None else call.sizes.get("rows", limit)}
+def _gathered(
+    tokens: Tensor, indices: Tensor, num_out_tokens: int | None, slot_count: int | None
+) -> tuple[Tensor, Tensor]:
+    slots, sorted_indices = _sort(tokens, indices, slot_count)
+    return formulas.first_rows(tokens, indices, slots, num_out_tokens), sorted_indices
 
 
-def _no_restore_shape(call: Call) -> dict[str, None]:
-    return {"restore_shape": None}
+def _window_gathered(
+    tokens: Tensor, indices: Tensor, probs: Tensor | None, row_range: Sequence[int], slot_count: int | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    slots, sorted_indices = _sort(tokens, indices, slot_count)
+    rows, row_probs = formulas.window_of_rows(tokens, indices, probs, slots, row_range)
+    return rows, sorted_indices, row_probs
+
+
+def _moved(sorted_indices: Tensor, row_range: Sequence[int]) -> tuple[Tensor, tuple[int, int]]:
+    start, end = row_range
+    return formulas.from_row_zero(sorted_indices, row_range), (0, end - start)
+
+
+def _moved_permute_grad(
+    permuted_grad: Tensor,
+    sorted_indices: Tensor,
+    permuted_probs_grad: Tensor | None,
+    num_topk: int,
+    row_range: Sequence[int],
+) -> Gradients:
+    moved, window = _moved(sorted_indices, row_range)
+    return permute_with_ep_grad(permuted_grad, moved, permuted_probs_grad, num_topk, window)
+
+
+def _moved_unpermute(
+    permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None, num_topk: int, row_range: Sequence[int]
+) -> Tensor:
+    moved, window = _moved(sorted_indices, row_range)
+    return unpermute_with_ep(permuted_tokens, moved, probs, num_topk, window)
+
+
+def _moved_unpermute_grad(
+    unpermuted_grad: Tensor,
+    sorted_indices: Tensor,
+    permuted_tokens: Tensor,
+    probs: Tensor | None,
+    num_topk: int,
+    row_range: Sequence[int],
+) -> Gradients:
+    moved, window = _moved(sorted_indices, row_range)
+    return unpermute_with_ep_grad(unpermuted_grad, moved, permuted_tokens, probs, num_topk, window)
 
 
 _BEYOND = "top-k or the slot count is too large or unknown, a setting is a variable, or the chip lacks the kernel"
 _MOVING = "row_range keeps changing, and MindSpore would keep a compiled operator for every value"
 _TOPK = "top-k is above the kernel's limit, or unknown"
-_GATHER = Detour("sort and gather", f"no row is kept, {_BEYOND}, or {_MOVING}", _permute_needs_gather, _gathered)
-_AS_UNPERMUTE = Detour("as unpermute", _BEYOND, _beyond_the_kernel, _as_unpermute)
-_MOVE_WINDOW = Detour("window moved to row 0", _MOVING, _window_keeps_moving, _window_moved)
 
-PERMUTE = Routes(
-    Aclnn(
-        "aclnnMoeTokenPermute",
-        "tensor tokens, tensor indices, int num_out_tokens, bool padded_mode, out permuted, out sorted_indices",
-        _rows_kept,
-    ),
-    (_GATHER,),
-    when_empty=_gathered,
-)
-PERMUTE_GRAD = Routes(
-    Aclnn(
-        "aclnnMoeTokenPermuteGrad",
-        "tensor permuted_grad, tensor sorted_indices, int num_topk, bool padded_mode, out d_tokens",
-    ),
-    (_AS_UNPERMUTE,),
-)
-UNPERMUTE = Routes(
-    Aclnn(
-        "aclnnMoeTokenUnpermute",
-        "tensor permuted_tokens, tensor sorted_indices, tensor probs, bool padded_mode, ints restore_shape, "
-        "out unpermuted",
-    ),
-    (Detour("summed outside", _TOPK, _topk_too_large, lambda call: _summed_outside),),
-)
-UNPERMUTE_GRAD = Routes(
-    Aclnn(
-        "aclnnMoeTokenUnpermuteGrad",
-        "tensor permuted_tokens, tensor unpermuted_grad, tensor sorted_indices, tensor probs, bool padded_mode, "
-        "ints restore_shape, out d_permuted, out d_probs",
-    ),
-    (
-        Detour(
-            "gathered by row",
-            f"{_TOPK}, or rows may be dropped and the chip lacks the kernel of the EP form",
-            _needs_gathering_by_row,
-            lambda call: _gathered_by_row,
-        ),
-        Detour("as its EP form", "with dropped rows the kernel would go out of bounds", _may_drop_rows, _as_first_rows),
-    ),
-)
-PERMUTE_WITH_EP = Routes(
-    Aclnn(
-        "aclnnMoeTokenPermuteWithEp",
-        "tensor tokens, tensor indices, tensor probs, ints row_range, int num_out_tokens, bool padded_mode, "
-        "out permuted, out sorted_indices, out permuted_probs",
-        _rows_kept,
-    ),
-    (_GATHER,),
-    when_empty=_gathered,
-)
-PERMUTE_WITH_EP_GRAD = Routes(
-    Aclnn(
-        "aclnnMoeTokenPermuteWithEpGrad",
-        "tensor permuted_grad, tensor sorted_indices, tensor permuted_probs_grad, int num_topk, ints row_range, "
-        "bool padded_mode, out d_tokens, out d_probs",
-    ),
-    (_AS_UNPERMUTE, _MOVE_WINDOW),
-    when_empty=_as_unpermute,  # the probs have a gradient even if the rows have no width
-)
-UNPERMUTE_WITH_EP = Routes(
-    Aclnn(
-        "aclnnMoeTokenUnpermuteWithEp",
-        "tensor permuted_tokens, tensor sorted_indices, tensor probs, int num_topk, ints row_range, bool padded_mode, "
-        "ints restore_shape, out unpermuted",
-        _no_restore_shape,
-    ),
-    (_AS_UNPERMUTE, _MOVE_WINDOW),
-)
-_UNPERMUTE_WITH_EP_GRAD = Aclnn(
-    "aclnnMoeTokenUnpermuteWithEpGrad",
-    "tensor unpermuted_grad, tensor sorted_indices, tensor permuted_tokens, tensor probs, bool padded_mode, "
-    "ints restore_shape, ints row_range, int num_topk, out d_permuted, out d_probs",
-    _no_restore_shape,
-)
-UNPERMUTE_WITH_EP_GRAD = Routes(
-    _UNPERMUTE_WITH_EP_GRAD,
-    (Detour("as unpermute's gradient", _BEYOND, _beyond_the_kernel, _as_unpermute_grad), _MOVE_WINDOW),
-)
-UNPERMUTE_FIRST_ROWS_GRAD = Routes(
-    replace(
-        _UNPERMUTE_WITH_EP_GRAD,
-        values=lambda call: {"row_range": AllRowsOf("permuted_tokens"), "num_topk": call.sizes["top-k"]},
+for _operator, _run in (
+    (operators.moe_token_permute, _gathered),
+    (with_ep.moe_token_permute_with_ep, _window_gathered),
+):
+    _operator.detour(
+        "sort and gather",
+        f"no row is kept, {_BEYOND}, or {_MOVING}",
+        when=_permute_needs_gather,
+        run=_run,
+        fixed={"slot_count": lambda call: None if _too_many_slots(call) else call.sizes.get("slots")},
     )
+operators.moe_token_permute_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
+operators.moe_token_unpermute.detour("summed outside", _TOPK, when=_topk_too_large)
+operators.moe_token_unpermute_grad.detour(
+    "gathered by row",
+    f"{_TOPK}, or rows may be dropped and the chip lacks the kernel of the EP form",
+    when=_needs_gathering_by_row,
 )
+operators.moe_token_unpermute_grad.detour(
+    "as its EP form",
+    "with dropped rows the kernel would go out of bounds",
+    when=_may_drop_rows,
+    run=_first_rows_grad.local(),
+)
+for _windowed, _name, _from_zero in (
+    (with_ep.moe_token_permute_with_ep_grad, "as unpermute", _moved_permute_grad),
+    (with_ep.moe_token_unpermute_with_ep, "as unpermute", _moved_unpermute),
+    (with_ep.moe_token_unpermute_with_ep_grad, "as unpermute's gradient", _moved_unpermute_grad),
+):
+    _windowed.detour(_name, _BEYOND, when=_beyond_the_kernel)
+    _windowed.detour("window moved to row 0", _MOVING, when=_window_keeps_moving, run=_from_zero)

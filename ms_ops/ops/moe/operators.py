@@ -1,230 +1,245 @@
-"""The eight MoE operators and their bprops, which are made of each other."""
+"""Permute, unpermute and their gradients, which work on the first rows."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from mindspore import Tensor
 
-from mindspore import Tensor, ops
+from ... import library
+from ...library import FLOATS, Input, Output
+from . import formulas
+from .shapes import check, rule, settings
 
-from ...backends.dispatch import bind
-from ...core.declaration import FLOATS, Input, Kernel, Operator, Output
-from ..add_n import local_add_n
-from . import ascend
-from .shapes import NUM_OUT_TOKENS, NUM_TOPK, PADDED_MODE, RESTORE_SHAPE, ROW_RANGE, check, rule
-
-
-def _topk(indices: Tensor) -> int:
-    return (indices.shape + (1,))[1]
+MATRIX, SORTED = Input(dtypes=FLOATS, ranks=[2]), Input(dtypes=["int32"], ranks=[1])
+INDICES = Input(dtypes=["int32", "int64"], ranks=[1, 2], saved_for=[], pads_at="end")
+PROBS = Input(dtypes=FLOATS, ranks=[2], precise=True)
+SORT_OUTPUTS = {"permuted": Output(), "sorted_indices": Output(dtype="int32")}
+UNPERMUTE_GRADIENTS = {"d_permuted": Output(like="permuted_tokens"), "d_probs": Output(like="probs", needs="probs")}
 
 
-def _permute_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    return permute_grad((gradients[0], outputs[1]), (_topk(tensors[1]), False)), None
-
-
-def _permute_grad_backward(tensors: Any, settings: Any, d_tokens: Tensor, gradient: Tensor) -> tuple[Any, ...]:
-    rows, sorted_indices = tensors
-    window = (settings[0], (0, rows.shape[0]), False)
-    return unpermute_with_ep_grad((gradient, sorted_indices, rows, None), window)[0], None
-
-
-def _unpermute_backward(tensors: Any, settings: Any, unpermuted: Tensor, gradient: Tensor) -> tuple[Any, ...]:
-    rows, sorted_indices, probs = tensors
-    d_rows, d_probs = unpermute_grad((rows, gradient, sorted_indices, probs), settings)
-    return d_rows, None, d_probs
-
-
-def _combine_grad_backward(combine: Any, combine_grad: Any, rows: Tensor, probs: Any, gradients: Any) -> Any:
-    """The gradients of rows, the upstream gradient and probs, for a gradient operator that is bilinear in them."""
-    if probs is None:
-        return None, combine(gradients, None), None
-    for_rows, for_probs = gradients
-    d_rows, d_probs = combine_grad(for_rows, for_probs)
-    return d_rows, local_add_n((combine(for_rows, probs), combine(rows, for_probs)), ()), d_probs
-
-
-def _unpermute_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    rows, upstream, sorted_indices, probs = tensors
-
-    def combine(values: Tensor, weights: Any) -> Any:
-        return unpermute((values, sorted_indices, weights), settings)
-
-    def combine_grad(values: Tensor, weights: Any) -> Any:
-        return unpermute_grad((values, upstream, sorted_indices, weights), settings)
-
-    d_rows, d_upstream, d_probs = _combine_grad_backward(combine, combine_grad, rows, probs, gradients)
-    return d_rows, d_upstream, None, d_probs
-
-
-def _first_rows_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    upstream, sorted_indices, rows, probs = tensors
-    reordered = (rows, upstream, sorted_indices, probs)
-    d_rows, d_upstream, _, d_probs = _unpermute_grad_backward(reordered, settings, outputs, gradients)
-    return d_upstream, None, d_rows, d_probs
-
-
-def _permute_with_ep_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    _, indices, probs = tensors
-    probs_grad = None if probs is None else gradients[2]
-    d_tokens, d_probs = permute_with_ep_grad((gradients[0], outputs[1], probs_grad), (_topk(indices),) + settings)
-    if probs is not None and (not ops.isconstant(probs.ndim) or probs.ndim == 1):
-        d_probs = d_probs.reshape(probs.shape)
-    return d_tokens, None, d_probs
-
-
-def _permute_with_ep_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    rows, sorted_indices, probs_grad = tensors
-    if probs_grad is None:
-        return unpermute_with_ep_grad((gradients, sorted_indices, rows, None), settings)[0], None, None
-    # Sorting a permutation's values puts each slot in the row that it names.
-    as_experts = sorted_indices.reshape(gradients[1].shape)
-    d_rows, _, d_probs_grad = permute_with_ep((gradients[0], as_experts, gradients[1]), settings[1:])
-    return d_rows, None, d_probs_grad
-
-
-def _unpermute_with_ep_backward(tensors: Any, settings: Any, unpermuted: Tensor, gradient: Tensor) -> tuple[Any, ...]:
-    rows, sorted_indices, probs = tensors
-    d_rows, d_probs = unpermute_with_ep_grad((gradient, sorted_indices, rows, probs), settings)
-    return d_rows, None, d_probs
-
-
-def _unpermute_with_ep_grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    upstream, sorted_indices, rows, probs = tensors
-
-    def combine(values: Tensor, weights: Any) -> Any:
-        return unpermute_with_ep((values, sorted_indices, weights), settings)
-
-    def combine_grad(values: Tensor, weights: Any) -> Any:
-        return unpermute_with_ep_grad((upstream, sorted_indices, values, weights), settings)
-
-    d_rows, d_upstream, d_probs = _combine_grad_backward(combine, combine_grad, rows, probs, gradients)
-    return d_upstream, None, d_rows, d_probs
-
-
-def _permute_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
-    return permute_with_ep(tensors + (None,), (window, False))[:2]
-
-
-def _permute_grad_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
-    return permute_with_ep_grad(tensors + (None,), (settings[0], window, False))[0]
-
-
-def _unpermute_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
-    return unpermute_with_ep(tensors, (1 if tensors[2] is None else tensors[2].shape[1], window, False))
-
-
-def _unpermute_grad_on_window(tensors: Any, settings: Any, window: tuple[int, int]) -> Any:
-    rows, gradient, sorted_indices, probs = tensors
-    topk = 1 if probs is None else probs.shape[1]
-    return unpermute_with_ep_grad((gradient, sorted_indices, rows, probs), (topk, window, False))
-
-
-_moe = partial(Operator, rule=rule, check=check)
-_from_zero = partial(Kernel, settings={"first_row": 0}, checks_contents=True)
-_windowed = partial(Kernel, settings={"first_row": "row_range"}, checks_contents=True)
-
-_TOKENS = Input("tokens", FLOATS, (2,), saved_for=())
-_INDICES = Input("indices", ("int32", "int64"), (1, 2), saved_for=(), grows_at_end=True)
-_SORTED = Input("sorted_indices", ("int32",), (1,))
-_PERMUTED = Input("permuted_tokens", FLOATS, (2,))
-_PERMUTED_GRAD = Input("permuted_grad", FLOATS, (2,))
-_PROBS = Input("probs", FLOATS, (2,), optional=True, precise=True)
-_SORTED_PROBS = Input("probs", "tokens", (1, 2), optional=True, precise=True, saved_for=(), grows_at_end=True)
-_SORTED_PROBS_GRAD = Input("permuted_probs_grad", "permuted_grad", (1,), optional=True, precise=True)
-_SORT_OUTPUTS = (Output("permuted", like="tokens"), Output("sorted_indices", dtype="int32"))
-_UNPERMUTED = Output("unpermuted", like="permuted_tokens")
-_D_TOKENS = Output("d_tokens", like="permuted_grad")
-_COMBINE_GRADS = (Output("d_permuted", like="permuted_tokens"), Output("d_probs", like="probs", needs="probs"))
-_COMBINE_SLOTS = ("permuted_tokens", "sorted_indices", "probs", None), ("unpermuted", None)
-
-PERMUTE = _moe(
-    "moe_token_permute",
-    inputs=(_TOKENS, _INDICES),
-    settings=(NUM_OUT_TOKENS, PADDED_MODE),
-    outputs=_SORT_OUTPUTS,
-    kernel=_from_zero("moe_permute", ("tokens", "indices", None), ("permuted", "sorted_indices", None)),
-    ascend=ascend.PERMUTE,
-    backward=_permute_backward,
-    on_window=_permute_on_window,
+@library.operator(
+    "ms_ops::moe_token_permute",
+    rule,
+    inputs={"tokens": MATRIX, "indices": INDICES},
+    outputs=SORT_OUTPUTS,
+    settings=settings("num_out_tokens"),
+    check=check,
 )
-PERMUTE_GRAD = _moe(
-    "moe_token_permute_grad",
-    inputs=(_PERMUTED_GRAD, _SORTED),
-    settings=(NUM_TOPK, PADDED_MODE),
-    outputs=(_D_TOKENS,),
-    kernel=_from_zero("moe_combine", ("permuted_grad", "sorted_indices", None, None), ("d_tokens", None)),
-    ascend=ascend.PERMUTE_GRAD,
-    backward=_permute_grad_backward,
-    on_window=_permute_grad_on_window,
+def moe_token_permute(
+    tokens: Tensor, indices: Tensor, num_out_tokens: int | None = None, padded_mode: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Copies each token once per chosen expert, into rows sorted by expert. Ties keep the tokens' order.
+
+    Args:
+        tokens: Shape (T, H), in float32, float16 or bfloat16.
+        indices: The expert ids, none negative, in int32 or int64. Shape (T, K), or (T,) for K = 1.
+        num_out_tokens: Keeps the first n rows if positive, drops the last -n if negative, keeps all if None or 0.
+        padded_mode: Must be False.
+
+    Returns:
+        `(permuted, sorted_indices)`. `permuted` has shape (rows kept, H). `sorted_indices` is int32 with shape
+        (T * K,); entry `t * K + k` is the row of token t's choice k, whether or not that row was kept.
+
+    Raises:
+        TypeError: If a type or dtype is unsupported.
+        ValueError: If a shape does not fit or `padded_mode` is True.
+        RuntimeError: On CPU, if an expert id is negative.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> tokens, experts = ms.Tensor([[1], [2], [3]], ms.float32), ms.Tensor([[1, 2], [3, 1], [2, 3]], ms.int32)
+        >>> permuted, sorted_indices = ms_ops.moe_token_permute(tokens, experts)
+        >>> permuted.asnumpy().ravel().tolist(), sorted_indices.asnumpy().tolist()
+        ([1.0, 2.0, 1.0, 3.0, 2.0, 3.0], [0, 2, 4, 1, 3, 5])
+    """
+    slots, sorted_indices = formulas.sort(indices)
+    return formulas.first_rows(tokens, indices, slots, num_out_tokens), sorted_indices
+
+
+@library.operator(
+    "ms_ops::moe_token_permute_grad",
+    rule,
+    inputs={"permuted_grad": MATRIX, "sorted_indices": SORTED},
+    outputs={"d_tokens": Output()},
+    settings=settings("num_topk"),
+    check=check,
+    zero_when_empty=True,
 )
-UNPERMUTE = _moe(
-    "moe_token_unpermute",
-    inputs=(_PERMUTED, _SORTED, _PROBS),
-    settings=(PADDED_MODE, RESTORE_SHAPE),
-    outputs=(_UNPERMUTED,),
-    kernel=_from_zero("moe_combine", *_COMBINE_SLOTS),
-    ascend=ascend.UNPERMUTE,
-    backward=_unpermute_backward,
-    on_window=_unpermute_on_window,
+def moe_token_permute_grad(
+    permuted_grad: Tensor, sorted_indices: Tensor, num_topk: int = 1, padded_mode: bool = False
+) -> Tensor:
+    """The gradient of `moe_token_permute`: each token gets the sum of its rows that were kept.
+
+    Args:
+        permuted_grad: Shape (rows kept, H).
+        sorted_indices: As `moe_token_permute` returned it.
+        num_topk: K. It must divide the length of `sorted_indices`.
+        padded_mode: Must be False.
+
+    Returns:
+        Shape (T, H).
+
+    Raises:
+        TypeError: If a type or dtype is unsupported.
+        ValueError: If a shape or `num_topk` does not fit, or `padded_mode` is True.
+        RuntimeError: On CPU, if `sorted_indices` is not a permutation.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> rows, sorted_indices = ms.Tensor([[1], [2], [4], [8]], ms.float32), ms.Tensor([0, 2, 3, 1], ms.int32)
+        >>> ms_ops.moe_token_permute_grad(rows, sorted_indices, 2).asnumpy().tolist()
+        [[5.0], [10.0]]
+    """
+    return unpermute(permuted_grad, sorted_indices, formulas.weights(None, sorted_indices, num_topk, permuted_grad))
+
+
+@library.operator(
+    "ms_ops::moe_token_unpermute",
+    rule,
+    inputs={"permuted_tokens": MATRIX, "sorted_indices": SORTED, "probs": PROBS},
+    outputs={"unpermuted": Output()},
+    settings=settings("restore_shape"),
+    check=check,
+    zero_when_empty=True,
 )
-UNPERMUTE_GRAD = _moe(
-    "moe_token_unpermute_grad",
-    inputs=(_PERMUTED, Input("unpermuted_grad", "permuted_tokens", (2,)), _SORTED, _PROBS),
-    settings=(PADDED_MODE, RESTORE_SHAPE),
-    outputs=_COMBINE_GRADS,
-    kernel=_from_zero("moe_combine_grad", ("unpermuted_grad", "sorted_indices", "permuted_tokens", "probs")),
-    ascend=ascend.UNPERMUTE_GRAD,
-    backward=_unpermute_grad_backward,
-    on_window=_unpermute_grad_on_window,
+def moe_token_unpermute(
+    permuted_tokens: Tensor,
+    sorted_indices: Tensor,
+    probs: Tensor | None = None,
+    padded_mode: bool = False,
+    restore_shape: None = None,
+) -> Tensor:
+    """Brings rows back to their tokens, and sums each token's K rows with the weights `probs`.
+
+    Args:
+        permuted_tokens: Shape (rows, H), in float32, float16 or bfloat16. Rows that were dropped count as zeros.
+        sorted_indices: As `moe_token_permute` returned it.
+        probs: Shape (T, K), in token order and any of the three float dtypes. Without it nothing is summed.
+        padded_mode: Must be False.
+        restore_shape: Must be None.
+
+    Returns:
+        Shape (T, H), or (T * K, H) without `probs`, in the dtype of `permuted_tokens`.
+
+    Raises:
+        TypeError: If a type or dtype is unsupported.
+        ValueError: If a shape does not fit, `padded_mode` is True or `restore_shape` is given.
+        RuntimeError: On CPU, if `sorted_indices` is not a permutation.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> rows, sorted_indices = ms.Tensor([[1], [2], [4], [8]], ms.float32), ms.Tensor([0, 2, 3, 1], ms.int32)
+        >>> probs = ms.Tensor([[0.5, 0.5], [0.25, 0.75]], ms.float32)
+        >>> ms_ops.moe_token_unpermute(rows, sorted_indices, probs).asnumpy().tolist()
+        [[2.5], [3.5]]
+    """
+    return formulas.weighted_sum(
+        permuted_tokens, sorted_indices, formulas.weights(probs, sorted_indices, 1, permuted_tokens)
+    )
+
+
+@library.operator(
+    "ms_ops::moe_token_unpermute_grad",
+    rule,
+    inputs={
+        "permuted_tokens": MATRIX,
+        "unpermuted_grad": Input(like="permuted_tokens", ranks=[2]),
+        "sorted_indices": SORTED,
+        "probs": PROBS,
+    },
+    outputs=UNPERMUTE_GRADIENTS,
+    settings=settings("restore_shape"),
+    check=check,
+    zero_when_empty=True,
 )
-PERMUTE_WITH_EP = _moe(
-    "moe_token_permute_with_ep",
-    inputs=(_TOKENS, _INDICES, _SORTED_PROBS),
-    settings=(ROW_RANGE, PADDED_MODE),
-    outputs=(*_SORT_OUTPUTS, Output("permuted_probs", like="tokens", needs="probs")),
-    kernel=_windowed("moe_permute"),
-    ascend=ascend.PERMUTE_WITH_EP,
-    backward=_permute_with_ep_backward,
+def moe_token_unpermute_grad(
+    permuted_tokens: Tensor,
+    unpermuted_grad: Tensor,
+    sorted_indices: Tensor,
+    probs: Tensor | None = None,
+    padded_mode: bool = False,
+    restore_shape: None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of `moe_token_unpermute`.
+
+    Args:
+        permuted_tokens: As in the forward call.
+        unpermuted_grad: The gradient of the output.
+        sorted_indices: As in the forward call.
+        probs: As in the forward call.
+        padded_mode: Must be False.
+        restore_shape: Must be None.
+
+    Returns:
+        `(d_permuted, d_probs)`. `d_probs` is 0 for a dropped row, and None without `probs`.
+
+    Raises:
+        TypeError: As the forward call does.
+        ValueError: As the forward call does, or if `unpermuted_grad` is not shaped like its output.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> rows, sorted_indices = ms.Tensor([[3], [5]], ms.float32), ms.Tensor([1, 0], ms.int32)
+        >>> gradient, probs = ms.Tensor([[2]], ms.float32), ms.Tensor([[0.25, 0.75]], ms.float32)
+        >>> d_rows, d_probs = ms_ops.moe_token_unpermute_grad(rows, gradient, sorted_indices, probs)
+        >>> d_rows.asnumpy().tolist(), d_probs.asnumpy().tolist()
+        ([[1.5], [0.5]], [[10.0, 6.0]])
+    """
+    return formulas.weighted_sum_gradients(permuted_tokens, unpermuted_grad, sorted_indices, probs)
+
+
+permute, permute_grad = moe_token_permute.local(), moe_token_permute_grad.local()
+unpermute, unpermute_grad = moe_token_unpermute.local(), moe_token_unpermute_grad.local()
+
+_FROM_ZERO = {"first_row": 0}
+moe_token_permute.cpu_kernel(
+    None, "moe_permute", fixed=_FROM_ZERO, omits=["num_out_tokens", "padded_mode"], checks_contents=True
 )
-PERMUTE_WITH_EP_GRAD = _moe(
-    "moe_token_permute_with_ep_grad",
-    inputs=(_PERMUTED_GRAD, _SORTED, _SORTED_PROBS_GRAD),
-    settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
-    outputs=(_D_TOKENS, Output("d_probs", like="permuted_grad", needs="permuted_probs_grad")),
-    kernel=_windowed("moe_combine", ("permuted_grad", "sorted_indices", None, "permuted_probs_grad")),
-    ascend=ascend.PERMUTE_WITH_EP_GRAD,
-    backward=_permute_with_ep_grad_backward,
+moe_token_permute_grad.cpu_kernel(
+    None,
+    "moe_combine",
+    names={"rows": "permuted_grad", "combined": "d_tokens"},
+    fixed=_FROM_ZERO,
+    omits=["num_topk", "padded_mode"],
+    checks_contents=True,
 )
-UNPERMUTE_WITH_EP = _moe(
-    "moe_token_unpermute_with_ep",
-    inputs=(_PERMUTED, _SORTED, _PROBS),
-    settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
-    outputs=(_UNPERMUTED,),
-    kernel=_windowed("moe_combine", *_COMBINE_SLOTS),
-    ascend=ascend.UNPERMUTE_WITH_EP,
-    backward=_unpermute_with_ep_backward,
+moe_token_unpermute.cpu_kernel(
+    None,
+    "moe_combine",
+    names={"rows": "permuted_tokens", "combined": "unpermuted"},
+    fixed=_FROM_ZERO,
+    omits=["padded_mode", "restore_shape"],
+    checks_contents=True,
 )
-UNPERMUTE_WITH_EP_GRAD = _moe(
-    "moe_token_unpermute_with_ep_grad",
-    inputs=(Input("unpermuted_grad", FLOATS, (2,)), _SORTED, Input("permuted_tokens", "unpermuted_grad", (2,)), _PROBS),
-    settings=(NUM_TOPK, ROW_RANGE, PADDED_MODE),
-    outputs=_COMBINE_GRADS,
-    kernel=_windowed("moe_combine_grad"),
-    ascend=ascend.UNPERMUTE_WITH_EP_GRAD,
-    backward=_unpermute_with_ep_grad_backward,
-)
-# For Ascend, where only the EP form's kernel skips dropped rows. Its window is all the rows that it is given.
-replace(
-    UNPERMUTE_WITH_EP_GRAD,
-    name="moe_token_unpermute_first_rows_grad",
-    public_name=UNPERMUTE_GRAD.name,
-    settings=UNPERMUTE_GRAD.settings,
-    kernel=_from_zero("moe_combine_grad"),
-    ascend=ascend.UNPERMUTE_FIRST_ROWS_GRAD,
-    backward=_first_rows_grad_backward,
+moe_token_unpermute_grad.cpu_kernel(
+    None, "moe_combine_grad", fixed=_FROM_ZERO, omits=["padded_mode", "restore_shape"], checks_contents=True
 )
 
-permute, permute_grad, unpermute, unpermute_grad = map(bind, (PERMUTE, PERMUTE_GRAD, UNPERMUTE, UNPERMUTE_GRAD))
-permute_with_ep, permute_with_ep_grad = map(bind, (PERMUTE_WITH_EP, PERMUTE_WITH_EP_GRAD))
-unpermute_with_ep, unpermute_with_ep_grad = map(bind, (UNPERMUTE_WITH_EP, UNPERMUTE_WITH_EP_GRAD))
+MoeTokenPermute = moe_token_permute.cell(
+    "MoeTokenPermute",
+    """`moe_token_permute` as a Cell, called with `(tokens, indices)`.
+
+    With `per_rank=True` the tokens may be split, and each rank sorts its own, as a data-parallel layer does. The rows
+    and `sorted_indices` are then the ranks' results end to end, and `num_out_tokens` counts on each rank.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> tokens, experts = ms.Tensor([[1], [2]], ms.float32), ms.Tensor([7, 3])
+        >>> ms_ops.nn.MoeTokenPermute()(tokens, experts)[0].asnumpy().tolist()
+        [[2.0], [1.0]]
+    """,
+    per_rank=True,
+)
+MoeTokenUnpermute = moe_token_unpermute.cell(
+    "MoeTokenUnpermute",
+    """`moe_token_unpermute` as a Cell, called with `(permuted_tokens, sorted_indices, probs=None)`.
+
+    `per_rank=True` undoes a `MoeTokenPermute` that has it too.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> rows, sorted_indices = ms.Tensor([[2], [1]], ms.float32), ms.Tensor([1, 0], ms.int32)
+        >>> ms_ops.nn.MoeTokenUnpermute()(rows, sorted_indices).asnumpy().tolist()
+        [[1.0], [2.0]]
+    """,
+    per_rank=True,
+)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ...core.call import Call
-from ...core.declaration import Rule, Setting
-from ...core.settings import UNKNOWN, integer, integers, only, positive
+from ...library import UNKNOWN, Call, Rule, Setting, integer, integers, only, positive
 
 MAX_SLOTS = 2**31 - 1  # sorted_indices is int32
 
 
-def _row_range(value: Any) -> tuple[int, ...]:
+def _row_range(value: object) -> tuple[int, ...]:
     expected = "a pair of ints (start, end) with 0 <= start <= end"
     window = integers(value, expected)
     if len(window) != 2 or not 0 <= window[0] <= window[1]:
@@ -19,19 +15,26 @@ def _row_range(value: Any) -> tuple[int, ...]:
     return window
 
 
-def _num_out_tokens(value: Any) -> int | None:
+def _num_out_tokens(value: object) -> int | None:
     return None if value is None else integer(value, "an int or None") or None
 
 
 _IGNORED = "CANN accepts other values and silently computes something else"
-PADDED_MODE = Setting("padded_mode", only(False, _IGNORED))
-RESTORE_SHAPE = Setting("restore_shape", only(None, _IGNORED))
-NUM_TOPK = Setting("num_topk", positive, mutable=True)
-NUM_OUT_TOKENS = Setting("num_out_tokens", _num_out_tokens, mutable=True, per_step=True)
-ROW_RANGE = Setting("row_range", _row_range, mutable=True, per_step=True, sequence=True, length=2)
+_SETTINGS = {
+    "padded_mode": Setting(only(False, _IGNORED)),
+    "restore_shape": Setting(only(None, _IGNORED)),
+    "num_topk": Setting(positive, variable=True),
+    "num_out_tokens": Setting(_num_out_tokens, per_step=True),
+    "row_range": Setting(_row_range, per_step=True, length=2),
+}
 
 _BY_TOKEN = ("tokens", "unpermuted", "unpermuted_grad", "d_tokens")
 _BY_ROW = ("permuted", "permuted_tokens", "permuted_grad", "d_permuted")
+
+
+def settings(*names: str) -> dict[str, Setting]:
+    """Every operator has `padded_mode` too."""
+    return {name: _SETTINGS[name] for name in (*names, "padded_mode")}
 
 
 def rule(call: Call) -> Rule:
@@ -39,14 +42,15 @@ def rule(call: Call) -> Rule:
     has_window = "row_range" in call.settings
     # Probs that are only moved along do not depend on the hidden axis, so a sum over its parts would count them twice.
     sorts_probs = "permuted_probs_grad" in call.inputs or {"indices", "probs"} <= set(call.inputs)
+    splittable = [*["rows"] * (not has_window), *["hidden"] * (not sorts_probs)]
     return Rule(
         dict.fromkeys(_BY_TOKEN, ("tokens", "hidden"))
         | dict.fromkeys(_BY_ROW, ("rows", "hidden"))
         | dict.fromkeys(("indices", "probs", "d_probs"), choices)
         | dict.fromkeys(("permuted_probs", "permuted_probs_grad"), ("rows",))
         | {"sorted_indices": ("slots",)},
-        whole=("tokens", "top-k", "slots", *("rows",) * has_window, *("hidden",) * sorts_probs),
-        summed=() if "indices" in call.inputs else ("rows", "hidden"),
+        independent=splittable if "indices" in call.inputs else (),
+        summed=() if "indices" in call.inputs else splittable,
         windowed="" if has_window else "rows",
         per_rank=("tokens", "slots"),
         numbering="sorted_indices",

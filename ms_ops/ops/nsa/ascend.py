@@ -1,140 +1,150 @@
-"""NsaCompress's routes on Ascend."""
+"""NsaCompress on Ascend. The kernels' limits come from CANN's documents and source, not from a card."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
-import mindspore as ms
-import numpy as np
 from mindspore import Tensor, mint
 
-from ...backends.ascend.dynamic import output_shapes, zeros
-from ...backends.dispatch import Launch
-from ...backends.private_api import index_add, native_nsa_compress, native_nsa_compress_grad, tuple_to_tensor
-from ...core.call import Call
-from ...core.routes import Aclnn, Detour, Routes, Target
-from ...core.settings import UNKNOWN
-from .windows import window_starts
+from ...library import UNKNOWN, Call, Size, Target
+from ..private_primitives import native_nsa_compress, native_nsa_compress_grad
+from .operators import nsa_compress, nsa_compress_grad, starts_of
+from .windows import compressed, computed_starts, constant_starts, gradients
 
+_MULTIPLE = 16  # of the block, the stride and the head size
+_MAX_BLOCK, _MAX_HEADS, _MAX_HEAD = 128, 128, 256
+# Backward sums a block's rows and heads with one 8-bit repeat count, unless heads this long make it take fewer.
+_MAX_BACKWARD_REPEATS, _MIN_HEAD_WITH_FEW_REPEATS = 255, 64
+_MAX_BACKWARD_ELEMENTS = 2**32  # its offsets have 32 bits
 
-def _has_no_window(call: Call, target: Target) -> bool:
-    return call.sizes.get("windows") == 0
+nsa_compress.aclnn(
+    """aclnnNsaCompress(const aclTensor *input, const aclTensor *weight, const aclIntArray *actual_seq_len,
+    char *layout, int64_t compress_block_size, int64_t compress_stride, int64_t act_seq_len_type, aclTensor *output)""",
+    not_on=["910_93", "950"],
+)
+nsa_compress_grad.aclnn(
+    """aclnnNsaCompressGrad(const aclTensor *output_grad, const aclTensor *input, const aclTensor *weight,
+    const aclIntArray *actual_seq_len, int64_t compress_block_size, int64_t compress_stride, int64_t act_seq_len_type,
+    char *layout, const aclTensor *d_input, const aclTensor *d_weight)""",
+    not_on=["910_93", "950"],
+    counted=["actual_seq_len"],
+)
 
 
 def _beyond_the_kernel(call: Call, target: Target) -> bool:
-    limits, block, stride = target.chip.nsa, call.sizes["block"], call.settings["compress_stride"]
+    block, stride = call.sizes["block"], call.settings["compress_stride"]
     heads, head = call.sizes.get("heads", math.inf), call.sizes.get("head", math.inf)
     return (
-        target.lacks_function(call)
+        target.lacks_kernel(call)
         or call.settings["actual_seq_len"] is UNKNOWN
-        or call.inputs["input"].dtype not in limits.dtypes
-        or not (stride <= block <= limits.max_block and heads <= limits.max_heads and head <= limits.max_head)
-        or any(size % limits.multiple for size in (block, stride, head))
+        or call.inputs["input"].dtype == "float32"
+        or not (stride <= block <= _MAX_BLOCK and heads <= _MAX_HEADS and head <= _MAX_HEAD)
+        or any(size % _MULTIPLE for size in (block, stride, head))
     )
 
 
 def _overflows_backward(call: Call, target: Target) -> bool:
-    limits, heads, head = target.chip.nsa, call.sizes["heads"], call.sizes["head"]
-    if head < limits.min_head_with_few_repeats and call.sizes["block"] * heads > limits.max_backward_repeats:
+    heads, head = call.sizes["heads"], call.sizes["head"]
+    if head < _MIN_HEAD_WITH_FEW_REPEATS and call.sizes["block"] * heads > _MAX_BACKWARD_REPEATS:
         return True
-    return call.settings["actual_seq_len"][-1] * heads * head > limits.max_backward_elements
+    return call.sizes["tokens"] * heads * head > _MAX_BACKWARD_ELEMENTS
 
 
 def _has_a_gap(call: Call, target: Target) -> bool:
-    runs = [has_window for has_window, _ in itertools.groupby(window_starts(call), bool)]
+    runs = [has_window for has_window, _ in itertools.groupby(starts_of(call), bool)]
     return runs.count(True) > 1
 
 
-def _starts(call: Call) -> Launch:
-    """The graph function for the first row of every window."""
-    if call.settings["actual_seq_len"] is not UNKNOWN:
-        known = Tensor(np.fromiter(itertools.chain(*window_starts(call)), np.int64))
-
-        def constant(tensors: Any, settings: Any) -> Tensor:
-            return known
-
-        return constant
-    forward, shapes = "output" in call.outputs, output_shapes(call)
-
-    def computed(tensors: Any, settings: Any) -> Tensor:
-        block, stride, offsets = settings[0], settings[1], tuple_to_tensor((0,) + settings[2], ms.int64)
-        begins, lengths = offsets[:-1], offsets[1:] - offsets[:-1]
-        counts = mint.clamp(mint.div(lengths - block, stride, rounding_mode="floor") + 1, min=0)
-        totals = mint.cumsum(counts, 0)
-        windows = mint.arange(shapes(tensors, settings)[0][0] if forward else tensors[0].shape[0], dtype=ms.int64)
-        passed = totals.reshape((1, totals.shape[0])) <= windows.reshape((windows.shape[0], 1))
-        sequences = mint.sum(passed.astype(ms.int64), 1)
-        return mint.index_select(begins - (totals - counts) * stride, 0, sequences) + windows * stride
-
-    return computed
+def _no_rows(input: Tensor) -> Tensor:
+    return mint.zeros((0, input.shape[1], input.shape[2]), dtype=input.dtype)
 
 
-def _composed(call: Call) -> Launch:
-    starts_of, forward = _starts(call), "output" in call.outputs
-
-    def run(tensors: Any, settings: Any) -> Any:
-        starts, block, dtype = starts_of(tensors, settings), settings[0], tensors[0].dtype
-        x, windows = tensors[-2].astype(ms.float32), starts.shape[0]
-        heads, head = x.shape[1], x.shape[2]
-        weight = tensors[-1].astype(ms.float32).reshape((block, heads, 1))
-        rows = (starts.reshape((windows, 1)) + mint.arange(block, dtype=ms.int64)).reshape((windows * block,))
-        blocks = mint.index_select(x, 0, rows).reshape((windows, block, heads, head))
-        if forward:
-            return mint.sum(blocks * weight, 1).astype(dtype)
-        gradient = tensors[0].astype(ms.float32).reshape((windows, 1, heads, head))
-        d_input = index_add(mint.zeros_like(x), 0, rows, (gradient * weight).reshape((windows * block, heads, head)))
-        return d_input.astype(dtype), mint.sum(blocks * gradient, (0, 3)).astype(dtype)
-
-    return run
+def _no_gradients(input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return mint.zeros(input.shape, dtype=input.dtype), mint.zeros(weight.shape, dtype=weight.dtype)
 
 
-def _through_mindspore(call: Call) -> Launch:
-    native = native_nsa_compress if "output" in call.outputs else native_nsa_compress_grad
-    return lambda tensors, settings: native(*tensors, *settings[:3])
+def _known_starts(call: Call) -> Tensor | None:
+    ends = call.settings["actual_seq_len"]
+    return None if ends is UNKNOWN else constant_starts(ends, call.sizes["block"], call.settings["compress_stride"])
 
 
-_DETOURS = (
-    Detour("no window", "every sequence is shorter than a block, so a tensor is empty", _has_no_window, zeros),
-    Detour(
+def _gathered(
+    input: Tensor,
+    weight: Tensor,
+    compress_stride: int,
+    actual_seq_len: tuple[int, ...],
+    block: int,
+    windows: int,
+    starts: Tensor | None,
+) -> Tensor:
+    starts = computed_starts(actual_seq_len, block, compress_stride, windows) if starts is None else starts
+    return compressed(input, weight, starts, block)
+
+
+def _gathered_grad(
+    output_grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_stride: int,
+    actual_seq_len: tuple[int, ...],
+    block: int,
+    windows: int,
+    starts: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    starts = computed_starts(actual_seq_len, block, compress_stride, windows) if starts is None else starts
+    return gradients(output_grad, input, weight, starts, block)
+
+
+def _native(
+    input: Tensor, weight: Tensor, compress_block_size: int, compress_stride: int, actual_seq_len: tuple[int, ...]
+) -> Tensor:
+    return native_nsa_compress(input, weight, compress_block_size, compress_stride, actual_seq_len)
+
+
+def _native_grad(
+    output_grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    actual_seq_len: tuple[int, ...],
+) -> tuple[Tensor, Tensor]:
+    return native_nsa_compress_grad(output_grad, input, weight, compress_block_size, compress_stride, actual_seq_len)
+
+
+for _operator, _zeros, _by_gather in (
+    (nsa_compress, _no_rows, _gathered),
+    (nsa_compress_grad, _no_gradients, _gathered_grad),
+):
+    _operator.detour(
+        "no window",
+        "every sequence is shorter than a block, so a tensor is empty",
+        when=lambda call, target: call.sizes.get("windows") == 0,
+        run=_zeros,
+    )
+    _operator.detour(
         "gathered and summed",
         "the chip lacks the kernel, or it does not take this dtype, these sizes or a variable actual_seq_len",
-        _beyond_the_kernel,
-        _composed,
-    ),
-)
-_PAST_A_COUNTER = Detour(
+        when=_beyond_the_kernel,
+        run=_by_gather,
+        fixed={"block": Size("block"), "windows": Size("windows"), "starts": _known_starts},
+        widen=True,
+    )
+nsa_compress_grad.detour(
     "gathered past a counter",
     "the kernel's repeat count would overflow with this many short heads in a block, or its offsets with this input",
-    _overflows_backward,
-    _composed,
+    when=_overflows_backward,
 )
-_AROUND_A_GAP = Detour(
+nsa_compress_grad.detour(
     "gathered around a gap",
     "the kernel may give a short sequence between two longer ones another's gradient",
-    _has_a_gap,
-    _composed,
+    when=_has_a_gap,
 )
-_MOVING = Detour(
-    "MindSpore's binding",
-    "actual_seq_len keeps changing, and MindSpore would keep a compiled Custom operator for every value",
-    lambda call, target: target.changes_every_step(call),
-    _through_mindspore,
-)
-FORWARD = Routes(
-    Aclnn(
-        "aclnnNsaCompress",
-        "tensor input, tensor weight, ints actual_seq_len, text layout, int compress_block_size, int compress_stride, "
-        "int act_seq_len_type, out output",
-    ),
-    (*_DETOURS, _MOVING),
-)
-BACKWARD = Routes(
-    Aclnn(
-        "aclnnNsaCompressGrad",
-        "tensor output_grad, tensor input, tensor weight, input_ints actual_seq_len, int compress_block_size, "
-        "int compress_stride, int act_seq_len_type, text layout, out d_input, out d_weight",
-    ),
-    (*_DETOURS, _PAST_A_COUNTER, _AROUND_A_GAP, _MOVING),
-)
+for _operator, _by_mindspore in ((nsa_compress, _native), (nsa_compress_grad, _native_grad)):
+    _operator.detour(
+        "MindSpore's binding",
+        "actual_seq_len keeps changing, and MindSpore would keep a compiled Custom operator for every value",
+        when=lambda call, target: target.changes_every_step(call),
+        run=_by_mindspore,
+    )

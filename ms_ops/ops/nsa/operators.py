@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 import reprlib
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from mindspore import Tensor
 
-from ...backends.dispatch import bind
-from ...core.call import Call
-from ...core.declaration import FLOATS, Input, Kernel, Operator, Output, Rule, Setting
-from ...core.settings import UNKNOWN, integers, only, positive
+from ... import library
+from ...library import FLOATS, UNKNOWN, Call, Input, Setting
 from ..add_n import local_add_n
-from . import ascend
-from .windows import window_starts
+from .windows import compressed, constant_starts, gradients, window_starts
 
 
-def _ends(value: Any) -> tuple[int, ...]:
+def _ends(value: object) -> tuple[int, ...]:
     expected = "a tuple or list of the sequences' end offsets: at least one int, none negative, never decreasing"
-    ends = integers(value, expected)
+    ends = library.integers(value, expected)
     if not ends or any(end < begin for begin, end in zip((0, *ends), ends, strict=False)):
         raise ValueError(expected)
     return ends
 
 
-def _rule(call: Call) -> Rule:
-    return Rule(
-        dict.fromkeys(("input", "d_input"), ("tokens", "heads", "head"))
-        | dict.fromkeys(("weight", "d_weight"), ("block", "heads"))
-        | dict.fromkeys(("output", "output_grad"), ("windows", "heads", "head")),
-        whole=("tokens", "block", "windows"),
-        summed=("head",),
-    )
+def starts_of(call: Call) -> list[range]:
+    settings = call.settings
+    return window_starts(settings["actual_seq_len"], settings["compress_block_size"], settings["compress_stride"])
 
 
 def _check(call: Call) -> None:
@@ -43,48 +34,175 @@ def _check(call: Call) -> None:
         return
     if sizes.setdefault("tokens", ends[-1]) != ends[-1]:
         call.refuse(f"actual_seq_len must end at {sizes['tokens']}, the tokens of input, got {reprlib.repr(ends)}")
-    windows = sum(map(len, window_starts(call)))
+    windows = sum(map(len, starts_of(call)))
     if sizes.setdefault("windows", windows) != windows:
         call.refuse(f"output_grad must have {windows} rows, one per window, got shape {call.shape('output_grad')}")
 
 
-def _backward(tensors: Any, settings: Any, output: Tensor, output_grad: Tensor) -> tuple[Any, ...]:
-    return _compress_grad((output_grad, tensors[0], tensors[1]), settings)
-
-
-def _grad_backward(tensors: Any, settings: Any, outputs: Any, gradients: Any) -> tuple[Any, ...]:
-    (output_grad, rows, weight), (for_rows, for_weight) = tensors, gradients
-    terms = (_compress((for_rows, weight), settings), _compress((rows, for_weight), settings))
-    return (local_add_n(terms, ()),) + _compress_grad((output_grad, for_rows, for_weight), settings)
-
-
 _LET_THROUGH = "CANN lets other values through to a kernel that ignores or misreads them"
-COMPRESS = Operator(
-    "nsa_compress",
-    inputs=(Input("input", FLOATS, (3,)), Input("weight", "input", (2,))),
-    settings=(
-        Setting("compress_block_size", positive),
-        Setting("compress_stride", positive),
-        Setting("actual_seq_len", _ends, mutable=True, per_step=True, sequence=True),
-        Setting("act_seq_len_type", only(0, _LET_THROUGH)),
-        Setting("layout", only("TND", _LET_THROUGH)),
-    ),
-    outputs=(Output("output", like="input"),),
-    rule=_rule,
+_SETTINGS = {
+    "compress_block_size": Setting(library.positive),
+    "compress_stride": Setting(library.positive),
+    "actual_seq_len": Setting(_ends, per_step=True),
+    "act_seq_len_type": Setting(library.only(0, _LET_THROUGH)),
+    "layout": Setting(library.only("TND", _LET_THROUGH)),
+}
+
+
+@library.operator(
+    "ms_ops::nsa_compress",
+    "input[tokens heads head], weight[block heads] -> output[windows heads head]",
+    split=["heads", "head"],
+    inputs={"input": Input(dtypes=FLOATS), "weight": Input(like="input")},
+    settings=_SETTINGS,
     check=_check,
-    kernel=Kernel(
-        "nsa_compress", settings={"block": "compress_block_size", "stride": "compress_stride", "ends": "actual_seq_len"}
-    ),
-    ascend=ascend.FORWARD,
-    backward=_backward,
+    widen=True,
+    zero_when_empty=True,
 )
-COMPRESS_GRAD = replace(
-    COMPRESS,
-    name="nsa_compress_grad",
-    inputs=(Input("output_grad", FLOATS, (3,)), Input("input", "output_grad", (3,)), Input("weight", "input", (2,))),
-    outputs=(Output("d_input", like="input"), Output("d_weight", like="weight")),
-    kernel=replace(COMPRESS.kernel, name="nsa_compress_grad"),
-    ascend=ascend.BACKWARD,
-    backward=_grad_backward,
+def nsa_compress(
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    *,
+    actual_seq_len: Sequence[int],
+    act_seq_len_type: int = 0,
+    layout: str = "TND",
+) -> Tensor:
+    """Compresses each window of tokens into their weighted sum, as Native Sparse Attention does for keys and values.
+
+    Windows start every `compress_stride` tokens and never leave their sequence. A sequence shorter than a block has
+    none.
+
+    Args:
+        input: Sequences packed end to end, with shape (T, N, D), in float32, float16 or bfloat16.
+        weight: Shape (`compress_block_size`, N), in the dtype of `input`.
+        compress_block_size: The length of a window.
+        compress_stride: The distance between the starts of two windows.
+        actual_seq_len: The offset at which each sequence ends: never decreasing, and the last is T.
+        act_seq_len_type: Must be 0.
+        layout: Must be "TND".
+
+    Returns:
+        Shape (windows, N, D).
+
+    Raises:
+        TypeError: If a type or dtype is unsupported.
+        ValueError: If a shape or `actual_seq_len` does not fit, or `act_seq_len_type` or `layout` is another.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> x, weight = ms.Tensor([[[1]], [[2]], [[3]], [[9]]], ms.float32), ms.Tensor([[1], [10]], ms.float32)
+        >>> ms_ops.nsa_compress(x, weight, 2, 1, actual_seq_len=[3, 4]).asnumpy().ravel().tolist()
+        [21.0, 32.0]
+    """
+    starts = constant_starts(actual_seq_len, compress_block_size, compress_stride)
+    return compressed(input, weight, starts, compress_block_size)
+
+
+@library.operator(
+    "ms_ops::nsa_compress_grad",
+    "output_grad[windows heads head], input[tokens heads head], weight[block heads]"
+    " -> d_input[=input], d_weight[=weight]",
+    split=["heads"],
+    summed=["head"],
+    inputs={"output_grad": Input(dtypes=FLOATS), "input": Input(like="output_grad"), "weight": Input(like="input")},
+    settings=_SETTINGS,
+    check=_check,
+    widen=True,
+    zero_when_empty=True,
 )
-_compress, _compress_grad = bind(COMPRESS), bind(COMPRESS_GRAD)
+def nsa_compress_grad(
+    output_grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    *,
+    actual_seq_len: Sequence[int],
+    act_seq_len_type: int = 0,
+    layout: str = "TND",
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `nsa_compress`.
+
+    Args:
+        output_grad: The gradient of the output.
+        input: As in the forward call.
+        weight: As in the forward call.
+        compress_block_size: As in the forward call.
+        compress_stride: As in the forward call.
+        actual_seq_len: As in the forward call.
+        act_seq_len_type: Must be 0.
+        layout: Must be "TND".
+
+    Returns:
+        `(d_input, d_weight)`. A token that is in no window gets 0.
+
+    Raises:
+        TypeError: As the forward call does.
+        ValueError: As the forward call does, or if `output_grad` is not shaped like its output.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> x, weight = ms.Tensor([[[1]], [[2]], [[3]]], ms.float32), ms.Tensor([[1], [10]], ms.float32)
+        >>> d_x, _ = ms_ops.nsa_compress_grad(ms.Tensor([[[1]]], ms.float32), x, weight, 2, 2, actual_seq_len=[3])
+        >>> d_x.asnumpy().ravel().tolist()
+        [1.0, 10.0, 0.0]
+    """
+    starts = constant_starts(actual_seq_len, compress_block_size, compress_stride)
+    return gradients(output_grad, input, weight, starts, compress_block_size)
+
+
+# Untyped, because a backward function must pass their keyword-only argument by position.
+_compress: Callable[..., Tensor] = nsa_compress.local()
+_compress_grad: Callable[..., tuple[Tensor, Tensor]] = nsa_compress_grad.local()
+
+
+@nsa_compress.backward
+def _backward(
+    d_output: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    actual_seq_len: Sequence[int],
+) -> tuple[Tensor, Tensor]:
+    return _compress_grad(d_output, input, weight, compress_block_size, compress_stride, actual_seq_len)
+
+
+@nsa_compress_grad.backward
+def _grad_backward(
+    for_input: Tensor,
+    for_weight: Tensor,
+    output_grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    actual_seq_len: Sequence[int],
+) -> tuple[Tensor, Tensor, Tensor]:
+    block, stride, ends = compress_block_size, compress_stride, actual_seq_len
+    through_input = _compress(for_input, weight, block, stride, ends)
+    through_weight = _compress(input, for_weight, block, stride, ends)
+    d_input, d_weight = _compress_grad(output_grad, for_input, for_weight, block, stride, ends)
+    return local_add_n((through_input, through_weight)), d_input, d_weight
+
+
+_NAMES = {"block": "compress_block_size", "stride": "compress_stride", "ends": "actual_seq_len"}
+nsa_compress.cpu_kernel(None, "nsa_compress", names=_NAMES, omits=["act_seq_len_type", "layout"])
+nsa_compress_grad.cpu_kernel(None, "nsa_compress_grad", names=_NAMES, omits=["act_seq_len_type", "layout"])
+
+NsaCompress = nsa_compress.cell(
+    "NsaCompress",
+    """`nsa_compress` as a Cell, called with `(input, weight, actual_seq_len=None)`.
+
+    `actual_seq_len` usually changes every step, so the call takes it too, in place of the constructor's.
+
+    Examples:
+        >>> import mindspore as ms, ms_ops
+        >>> x, weight = ms.Tensor([[[1]], [[2]]], ms.float32), ms.Tensor([[1], [10]], ms.float32)
+        >>> ms_ops.nn.NsaCompress(2, 1)(x, weight, [2]).asnumpy().tolist()
+        [[[21.0]]]
+    """,
+    per_call=["actual_seq_len"],
+)

@@ -1,0 +1,1 @@
+"""Declarations, dimension rules, argument checks, routes and sharding. Nothing here imports MindSpore."""

@@ -1,0 +1,1 @@
+"""Carries out the calls of declared operators, eagerly and in graphs, on CPU and Ascend, whole and sharded."""

@@ -1,0 +1,159 @@
+"""Working on shards eagerly, where MindSpore shards nothing by itself."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mindspore import Tensor, mint
+from mindspore.mint import distributed
+
+from .._core.call import Call, Shape, resolve
+from .._core.mesh import Axes, Mesh
+from .._core.precision import Precision, cast_arguments
+from .._core.schema import Declaration
+from .._core.settings import parse_settings
+from .._core.sharding import shard
+from .._core.splits import split_dims
+from .._core.strategy import Strategy
+from .casting import shielded
+from .collectives import group_of, world
+from .eager import arguments_of
+from .local import write_share
+from .private_api import EagerFunction, is_recording_gradients, needs_gradient
+from .values import Values, cast, returned, start_plan
+
+
+def _buffer_for(tensor: Tensor) -> Tensor:
+    """Collectives write in place, and the CPU has no `clone`."""
+    return mint.empty(tensor.shape, dtype=tensor.dtype)
+
+
+class _Sum(EagerFunction):
+    """Every rank gets the sum, and so has its whole gradient."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, group: str) -> Tensor:
+        context.group = group
+        total = _buffer_for(tensor).copy_(tensor.contiguous())
+        distributed.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Shared.apply(gradient, context.group), None
+
+
+class _Shared(EagerFunction):
+    """Every rank uses the tensor for its own part, so their gradients add up."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, group: str) -> Tensor:
+        context.group = group
+        return tensor
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Sum.apply(gradient, context.group), None
+
+
+def run_on_shards(
+    operator: Declaration,
+    tensors: Sequence[object],
+    settings: Sequence[object],
+    strategy: Strategy,
+    precision: Precision,
+) -> object:
+    if not strategy.is_given:
+        raise ValueError(f"{operator.label}: on_shards needs to know the split, so call shard() first")
+    (rank, cards), (arguments, casts) = world(), cast_arguments(operator, arguments_of(tensors), precision)
+    local = resolve(operator, arguments, parse_settings(operator, settings))
+    _check_equal_windows(local, strategy, rank, cards)
+    sharding = shard(_global_call(_telling_call(local, tensors, strategy), strategy), strategy, cards)
+    source, parameters, values = start_plan(local, compiled=False)
+
+    def across(function: type[EagerFunction], values: Values, names: Iterable[str]) -> Values:
+        sums = {name: axes for name in names if (axes := sharding.partial.get(name)) and 0 not in local.shape(name)}
+        groups = {name: source.constant(group_of(sharding.mesh.peers(rank, axes))) for name, axes in sums.items()}
+        return values | {name: source.call(function.apply, values[name], group) for name, group in groups.items()}
+
+    values = across(_Shared, cast(source, values, casts.inputs), local.inputs)
+    results = across(_Sum, write_share(source, sharding, rank, values), local.results)
+    result = returned(source, local, values, cast(source, results, casts.outputs))
+    return shielded(precision, source.function(f"{operator.label}_on_shards", parameters, result))(*tensors, *settings)
+
+
+def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int) -> None:
+    """A rank finds its window from its own length, so with unequal lengths it would silently take the wrong rows."""
+    dim = local.rule.windowed
+    if not dim or dim in local.derived_dims():
+        return
+    mesh, _, windows = split_dims(local, strategy)
+    if windows:
+        parts = all_parts(Tensor([local.sizes[dim]]), mesh.filling(local.operator.label, cards), rank, windows)
+        lengths = [each.item() for each in parts]
+        if len(set(lengths)) > 1:
+            local.refuse(
+                f"the ranks must hold equal shares of the {dim}, got {lengths}. For unequal windows, call the "
+                "function that takes a row_range."
+            )
+
+
+def _telling_call(local: Call, tensors: Sequence[object], strategy: Strategy) -> Call:
+    """The call of a rank whose shapes show which of the inputs without a strategy are broadcast.
+
+    A shard of size 1 does not show it. The answer decides whose gradients are summed, so all ranks must give the same.
+    """
+    declared = local.declared_inputs
+    unclear = [
+        each.name
+        for each, tensor, entry in itertools.zip_longest(declared, tensors, strategy.inputs[: len(declared)])
+        if each.may_broadcast and entry is None and is_recording_gradients() and needs_gradient(tensor)
+    ]
+    if not unclear:
+        return local
+    (rank, cards), (mesh, axes, _) = world(), split_dims(local, strategy)
+    splitting = tuple(name for name in mesh.names if any(name in split for split in axes.values()))
+    if not splitting:
+        return local
+    own = Tensor([size for name in local.inputs for size in local.shape(name)])
+    for theirs in all_parts(own, mesh.filling(local.operator.label, cards), rank, splitting):
+        sizes = iter(theirs.asnumpy().tolist())
+        call = local.with_shapes({name: tuple(next(sizes) for _ in local.shape(name)) for name in local.inputs})
+        is_broadcast = any(1 in call.rule.dims[name] for name in unclear)
+        if not is_broadcast or all(call.sizes.get(dim) != 1 for dim, split in axes.items() if split):
+            return call
+    local.refuse(f"a shard of size 1 does not show whether {unclear[0]} is split or broadcast. Give its strategy.")
+
+
+def _global_call(local: Call, strategy: Strategy) -> Call:
+    """The call that these shards make up. A stated split is believed, and an inferred one follows the local shapes."""
+    names = [each.name for each in local.declared_inputs]
+    stated = {name: entry for name, entry in zip(names, strategy.inputs, strict=False) if entry is not None}
+    parts = {
+        name: [each if isinstance(each, int) else (strategy.mesh or Mesh((), ())).parts(each) for each in entry]
+        for name, entry in stated.items()
+    }
+    if left_out := [name for name in local.inputs if name not in stated]:
+        mesh, axes, _ = split_dims(local, strategy)
+        for name in left_out:
+            parts[name] = [mesh.parts(axes.get(str(dim), ())) for dim in local.rule.dims[name]]
+
+    def whole(name: str) -> Shape:
+        shape = local.shape(name)
+        if len(parts[name]) != len(shape):
+            local.refuse(
+                f"the strategy for {name} must have {len(shape)} entries, one per axis, got {len(parts[name])}"
+            )
+        return tuple(size and size * count for size, count in zip(shape, parts[name], strict=True))
+
+    return local.with_shapes({name: whole(name) for name in local.inputs})
+
+
+def all_parts(tensor: Tensor, mesh: Mesh, rank: int, axes: Axes) -> list[Tensor]:
+    peers = mesh.peers(rank, axes)
+    received = [_buffer_for(tensor) for _ in peers]
+    if tensor.size:
+        distributed.all_gather(received, tensor, group=group_of(peers))
+    return [received[peers.index(peer)] for peer in sorted(peers, key=lambda peer: mesh.part_of(peer, axes))]

@@ -1,1 +1,0 @@
-"""Turns declarations into `ops.Custom` primitives for the device in use."""

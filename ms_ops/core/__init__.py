@@ -1,1 +1,0 @@
-"""Declarations, dimension rules and argument checks. Nothing here imports MindSpore."""

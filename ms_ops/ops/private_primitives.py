@@ -1,0 +1,15 @@
+"""Primitives of MindSpore that its public API lacks, or offers only in a form that we cannot use."""
+
+from mindspore import Tensor
+from mindspore.ops.auto_generate import gen_ops_prim
+from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor
+
+tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
+inplace_copy = gen_ops_prim.InplaceCopy()
+index_add = gen_ops_prim.IndexAddExt()  # `mint.index_add` writes in place, which a graph cannot differentiate twice
+native_nsa_compress, native_nsa_compress_grad = gen_ops_prim.NsaCompress(), gen_ops_prim.NsaCompressGrad()
+
+
+def is_view(tensor: Tensor) -> bool:
+    """Whether it is a part of another tensor's memory, or has it in another order."""
+    return tensor._need_contiguous() or tensor.untyped_storage().size() > tensor.nbytes
