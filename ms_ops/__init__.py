@@ -7,6 +7,7 @@ from . import _old_modules as _old_modules
 from . import library as library
 from . import nn as nn
 from . import parallel as parallel
+from . import testing as testing
 from .blocks.positions import packed_positions as packed_positions
 from .blocks.rotary import apply_rotary as apply_rotary
 from .ops.add_n import add_n as add_n
