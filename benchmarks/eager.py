@@ -16,6 +16,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import mint, ops
 from mindspore.ops.auto_generate import gen_ops_prim
+from tabulate import tabulate
 
 import ms_ops
 
@@ -48,13 +49,13 @@ def main() -> None:
         "moe_permute": (ms_ops.moe_token_permute, ops.moe_token_permute, (rows, experts)),
         "moe_unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, (rows, experts, probs)),
     }
-    print(
-        f"{'tiny eager call on ' + device:<28}{'ours us':>9}{'mint.neg' if device == 'CPU' else 'native':>9} us  ratio"
-    )
+    lines = []
     for name, (ours, native, arguments) in table.items():
         yardstick = partial(mint.neg, x) if device == "CPU" else partial(native, *arguments)
         mine, theirs = microseconds([partial(ours, *arguments), yardstick])
-        print(f"{name:<28}{mine:>9.1f}{theirs:>12.1f}{mine / theirs:>7.2f}", flush=True)
+        lines.append([name, mine, theirs, mine / theirs])
+    headers = [f"tiny eager call on {device}", "ours us", "mint.neg us" if device == "CPU" else "native us", "ratio"]
+    print(tabulate(lines, headers, floatfmt=".1f"))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tabulate import tabulate
+
 from .results import DECODE, LARGE, USUAL, Ratios, Run, ratios_of
 
 # The most time over the copy, for the operators that match.
@@ -73,9 +75,7 @@ def by_operator(rows: Sequence[Ratios]) -> str:
 
 
 def markdown(lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    ruled = [lines[0], ["-" * width for width in widths], *lines[1:]]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in ruled)
+    return tabulate(lines, headers="firstrow", tablefmt="github", disable_numparse=True)
 
 
 def chart_path(text: str) -> Path:

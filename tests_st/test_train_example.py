@@ -73,7 +73,9 @@ def test_script_matches_the_builtins_and_a_wrong_rope_does_not(tmp_path, graph_m
 
 
 def test_each_token_goes_through_its_own_top_experts_until_they_fill(graph_mode):
-    config = dataclasses.replace(load_config(CONFIG).model, hidden=8, expert_hidden=5, experts=4, capacity_factor=0.9)
+    config = load_config(CONFIG).model.model_copy(
+        update={"hidden": 8, "expert_hidden": 5, "experts": 4, "capacity_factor": 0.9}
+    )
     tokens, random = 40, np.random.default_rng(0)
     layer = experts.RoutedExperts(config, tokens, operators.FUSED, random)
     x = random.normal(0.5, 1, (tokens, config.hidden)).astype(np.float32)

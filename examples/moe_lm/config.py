@@ -1,14 +1,12 @@
 """What a training run may vary. configs/train_moe.yaml explains each key."""
 
 import math
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .settings import InputError, between, check_ranges, load_settings
+from .settings import InputError, Settings, between, load_settings, validated
 
 
-@dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(Settings, frozen=True):
     layers: int = between(1, 128)
     hidden: int = between(2, 16384)
     heads: int = between(1, 256)
@@ -19,8 +17,7 @@ class ModelConfig:
     capacity_factor: float = between(0.1, 256)
     balance_weight: float = between(0, 1)
 
-    def __post_init__(self) -> None:
-        check_ranges(self, "model.")
+    def model_post_init(self, context: object) -> None:
         if self.hidden % (2 * self.heads):
             raise InputError(
                 f"model.hidden ({self.hidden}) must be a multiple of twice model.heads ({self.heads}), "
@@ -34,8 +31,7 @@ class ModelConfig:
         return self.top_k * math.ceil(self.capacity_factor * tokens / self.experts)
 
 
-@dataclass(frozen=True)
-class TrainingConfig:
+class TrainingConfig(Settings, frozen=True):
     seed: int = between(0, 2**32 - 1)
     steps: int = between(1, 10_000_000)
     batch: int = between(1, 4096)
@@ -46,19 +42,17 @@ class TrainingConfig:
     held_out_batches: int = between(1, 10_000)
 
 
-@dataclass(frozen=True)
-class SampleConfig:
+class SampleConfig(Settings, frozen=True):
     prompt: str
     length: int = between(0, 100_000)
     temperature: float = between(0.01, 10)
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, context: object) -> None:
         if not self.prompt.encode():
             raise InputError("sample.prompt must not be empty")
 
 
-@dataclass(frozen=True)
-class ParallelConfig:
+class ParallelConfig(Settings, frozen=True):
     data: int = between(1, 4096)
     tensor: int = between(1, 256)
     expert: int = between(1, 256)
@@ -68,14 +62,13 @@ class ParallelConfig:
         return self.data * self.tensor * self.expert
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Settings, frozen=True):
     model: ModelConfig
     training: TrainingConfig
     sample: SampleConfig
     parallel: ParallelConfig
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, context: object) -> None:
         for name, size, split in (
             ("training.batch", self.training.batch, "data"),
             ("model.heads", self.model.heads, "tensor"),
@@ -92,6 +85,5 @@ def load_config(path: Path, steps: int | None = None) -> Config:
     config = load_settings(Config, path)
     if steps is None:
         return config
-    training = replace(config.training, steps=steps)
-    check_ranges(training, "--")
-    return replace(config, training=training)
+    training = validated(TrainingConfig, config.training.model_dump() | {"steps": steps}, "--")
+    return config.model_copy(update={"training": training})

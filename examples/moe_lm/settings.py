@@ -1,26 +1,31 @@
-"""Strict reading of a YAML file into nested dataclasses."""
+"""Reads a YAML file into pydantic models, and words each fault in one line."""
 
-import dataclasses
 import difflib
 import re
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pydantic
 import yaml
 
-Settings = TypeVar("Settings")
-
-_TYPE_NAMES = {int: "a whole number", float: "a number", str: "text in quotes"}
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_WANTED = {"int_type": "a whole number", "float_type": "a number", "string_type": "text in quotes"}
 
 
 class InputError(ValueError):
     """A fault in what the user supplied, described in one line."""
 
 
+class Settings(pydantic.BaseModel, frozen=True, strict=True, extra="forbid"):
+    """A section of a file, which gives each field exactly once."""
+
+
+_Settings = TypeVar("_Settings", bound=Settings)
+
+
 def between(low: float, high: float) -> Any:
     """Declare a numeric field with its inclusive range."""
-    return dataclasses.field(metadata={"range": (low, high)})
+    return pydantic.Field(ge=low, le=high, description=f"from {low} to {high}")
 
 
 def read_text(path: Path) -> str:
@@ -33,11 +38,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
-def load_settings(kind: type[Settings], path: Path) -> Settings:
-    """Fill the dataclass `kind` from a file that gives each of its fields exactly once."""
+def load_settings(kind: type[_Settings], path: Path) -> _Settings:
     text = read_text(path)
     try:
-        return _build(kind, yaml.load(text, _UniqueKeyLoader), "")
+        return validated(kind, yaml.load(text, _UniqueKeyLoader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: invalid YAML: {error.problem}") from None
@@ -45,14 +49,13 @@ def load_settings(kind: type[Settings], path: Path) -> Settings:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
 
 
-def check_ranges(settings: Any, prefix: str = "") -> None:
-    """Refuse a field of the dataclass `settings` that lies outside its declared range."""
-    for field in dataclasses.fields(settings):
-        if "range" in field.metadata:
-            low, high = field.metadata["range"]
-            value = getattr(settings, field.name)
-            if not low <= value <= high:
-                raise InputError(f"{prefix}{field.name} must be from {low} to {high}, got {value}")
+def validated(kind: type[_Settings], given: object, prefix: str = "") -> _Settings:
+    try:
+        return kind.model_validate(given)
+    except pydantic.ValidationError as error:
+        # A misspelt key is also a missing one, and the spelling is the cause.
+        fault = min(error.errors(), key=lambda each: each["type"] not in ("extra_forbidden", "invalid_key"))
+        raise InputError(_in_words(kind, fault, prefix)) from None
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -68,30 +71,22 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return mapping
 
 
-def _build(kind: Any, given: Any, prefix: str) -> Any:
-    types = {field.name: field.type for field in dataclasses.fields(kind)}
-    if not isinstance(given, dict):
-        raise InputError(f"{prefix.rstrip('.') or 'the file'} must hold the keys {', '.join(types)}")
-    for key in given:
-        if key not in types:
-            close = difflib.get_close_matches(str(key).lower(), types, n=1)
-            advice = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(types)}"
-            raise InputError(f"unknown key {prefix + str(key)!r}; {advice}")
-    for key in types:
-        if key not in given:
-            raise InputError(f"missing key {prefix + key!r}")
-    settings = kind(**{key: _convert(types[key], given[key], prefix + key) for key in types})
-    check_ranges(settings, prefix)
-    return settings
-
-
-def _convert(kind: Any, value: Any, name: str) -> Any:
-    if dataclasses.is_dataclass(kind):
-        return _build(kind, value, f"{name}.")
-    if type(value) is kind or (kind is float and type(value) is int):
-        return value
+def _in_words(section: Any, fault: Any, prefix: str) -> str:
+    path, problem, value = [str(key) for key in fault["loc"]], fault["type"], fault["input"]
+    for key in path if problem == "model_type" else path[:-1]:
+        section = section.model_fields[key].annotation
+    name, keys = prefix + ".".join(path), ", ".join(section.model_fields)
+    if problem == "value_error":
+        return str(fault["ctx"]["error"])
+    if problem == "model_type":
+        return f"{name or 'the file'} must hold the keys {keys}"
+    if problem == "missing":
+        return f"missing key {name!r}"
+    if path[-1] not in section.model_fields:
+        close = difflib.get_close_matches(path[-1].lower(), section.model_fields, n=1)
+        return f"unknown key {name!r}; " + (f"did you mean {close[0]!r}?" if close else f"the keys are {keys}")
     got = f"a {type(value).__name__}" if isinstance(value, list | dict) else repr(value)
-    message = f"{name} must be {_TYPE_NAMES[kind]}, got {got}"
-    if kind is float and isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
+    message = f"{name} must be {_WANTED.get(problem) or section.model_fields[path[-1]].description}, got {got}"
+    if problem == "float_type" and isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
         message += "; YAML reads that as text: write a dot and a signed exponent, unquoted, as in 1.0e-3"
-    raise InputError(message)
+    return message

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import os
 import platform
 
 import mindspore as ms
 import numpy as np
 
+import ms_ops
+
 from .._runtime import native
 from .._runtime.ascend.target import cann_home, this_target
 
 
 def software() -> dict[str, object]:
-    installed = next(iter(importlib.metadata.distributions(name="ms_ops")), None)
     return {
-        "ms_ops": installed.version if installed else "not installed, run from a checkout",
+        "ms_ops": ms_ops.__version__,
         "MindSpore": ms.__version__,
         "NumPy": np.__version__,
         "Python": platform.python_version(),

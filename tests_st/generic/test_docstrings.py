@@ -7,29 +7,29 @@ from pathlib import Path
 import pytest
 
 import ms_ops
+from ms_ops import library
 
 PUBLIC = {
     f"{module.__name__}.{name}": value
     for module in (ms_ops, ms_ops.nn, ms_ops.parallel)
     for name, value in vars(module).items()
     if callable(value) and not name.startswith("_") and value is not ms_ops.parallel.LayoutPlan
-}
+} | {"library.operator": library.operator, "library.explain": library.explain}
 
 
-def check_examples(docstring):
+def check_examples(documented):
     # No globals: an example must work when it is pasted into a fresh interpreter.
-    test = doctest.DocTestParser().get_doctest(docstring, {}, "docstring", None, None)
-    assert any(example.want for example in test.examples), "no example shows a result"
-    report = []
-    results = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE).run(
-        test, out=report.append
+    [test] = doctest.DocTestFinder(recurse=False).find(
+        documented, "docstring", module=False, globs={"__name__": "docs"}
     )
-    assert not results.failed, "".join(report)
+    assert any(example.want for example in test.examples), "no example shows a result"
+    assert not doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE).run(test).failed
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", PUBLIC)
 def test_examples(name):
-    check_examples(inspect.cleandoc(PUBLIC[name].__doc__))
+    check_examples(PUBLIC[name])
 
 
 def test_no_example_in_the_package_is_left_out():
