@@ -1,14 +1,13 @@
 """The benchmark's settings. configs/bench.yaml explains each key."""
 
-import importlib
-import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from . import cases
+from ms_ops.testing.cases import families
+
 from .case import ITEM_BYTES, Case
 
 
@@ -33,14 +32,14 @@ class Config:
     def cases(self, scale: str) -> list[Case]:
         if scale not in self.sizes:
             raise ValueError(f"sizes has no {scale!r}; it has {', '.join(map(str, self.sizes))}")
-        families = [module.name for module in pkgutil.iter_modules(cases.__path__)]
+        modules = families()
         found: list[Case] = []
         for family, sizes in self.sizes[scale].items():
-            if family not in families:
-                raise ValueError(f"unknown family {family!r}; the families are {', '.join(families)}")
+            if family not in modules:
+                raise ValueError(f"unknown family {family!r}; the families are {', '.join(modules)}")
             if not isinstance(sizes, list) or not all(isinstance(size, dict) for size in sizes):
                 raise ValueError(f"sizes.{scale}.{family} must be a list of mappings, got {sizes!r}")
-            make_cases = importlib.import_module(f"{cases.__name__}.{family}").cases
+            make_cases = modules[family].benchmarks
             for size in sizes:
                 for key, value in size.items():
                     if make_cases.__annotations__.get(key) is int:

@@ -6,7 +6,7 @@ alone_above_mb: 1000  # a case that moves more is timed without rivals or copies
 
 # `--sizes` chooses among the scales. Large is ten times usual, and decode is one token (for nsa, one block).
 # A run needs about 12 GB of memory.
-# Each family is a module of benchmarks/cases, and each entry holds the arguments of its `cases` function.
+# Each family is a folder of ms_ops/ops, and each entry holds the arguments of `benchmarks` in its cases.py.
 sizes:
   usual:
     rope:

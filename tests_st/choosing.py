@@ -8,12 +8,12 @@ from tests_st.cases import FAMILIES
 # Eager tests in this process are quick. Of the rest, those are that carry the mark `quick`.
 _IN_THIS_PROCESS = ("tests_ut/", "tests_st/generic/", "tests_st/models/", "tests_st/test_readme.py")
 _COMPILES_OR_LAUNCHES = re.compile(r"jit|graph|compile|dynamic_shapes|run_time|trace|vmap|forward_mode|kernel_settings")
-# What the names of a family's own tests contain.
+# What the names of a family's own tests contain, if not the name of one of its operators.
 _WORDS = {
     "add_n": "add_n|long_lists",
     "copies": "assign|tensor_move",
     "moe": "moe|permute|dispatcher|expert|row_range",
-    "norms": "l2_normalize|in_training_reduce|epsilon|squares",
+    "norms": "epsilon|squares",
     "nsa": "nsa|actual_seq_len",
     "rope": "rope|rotary|rotation",
 }
@@ -48,4 +48,5 @@ class Family:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if hasattr(parameters.get("operator"), "name"):
             return parameters["operator"].name in self.operators
-        return "family" in item.fixturenames or re.search(_WORDS.get(self.name, self.name), item.nodeid) is not None
+        words = "|".join([_WORDS.get(self.name, self.name), *(operator.name for operator in FAMILIES[self.name])])
+        return "family" in item.fixturenames or re.search(words, item.nodeid) is not None

@@ -13,21 +13,14 @@ from mindspore import Tensor
 import ms_ops
 from benchmarks import report
 from benchmarks.__main__ import DEFAULT_CONFIG, main
-from benchmarks.cases import rope
 from benchmarks.config import Config, load_config
 from benchmarks.contenders import CONTENDERS, memory_copy, pytorch
 from benchmarks.measure import Disagreement, measure
 from benchmarks.results import Result, Run
+from ms_ops.ops.rope import cases as rope
+from ms_ops.testing.cases import families
 
-SIZES = {
-    "rope": [{"layout": "BSND", "batch": 2, "heads": 3, "sequence": 5, "head_size": 8}],
-    "add_n": [{"count": 3, "elements": 37}],
-    "moe": [{"tokens": 9, "hidden": 6, "top_k": 2, "experts": 4, "ranks": 2}],
-    "nsa": [{"sequences": 2, "length": 8, "heads": 3, "head_size": 5, "block": 4, "stride": 2}],
-    "l2_normalize": [{"batch": 2, "rows": 3, "columns": 5}],
-    "in_training_reduce": [{"batch": 2, "channels": 3, "height": 4, "width": 5}],
-    "copies": [{"elements": 37}],
-}
+SIZES = {name: [family.TINY_BENCHMARK] for name, family in families().items()}
 TINY = {
     "dtypes": ["float32", "bfloat16"],
     "rounds": 1,
@@ -74,7 +67,7 @@ def test_a_contender_that_cannot_run_says_why(tmp_path, capsys):
 @pytest.mark.parametrize("name", ["torch", "torch.compile"])
 def test_a_missing_pytorch_is_named(name, monkeypatch):
     monkeypatch.setattr(pytorch, "version", lambda: None)
-    case = next(rope.cases(**SIZES["rope"][0]))
+    case = next(rope.benchmarks(**SIZES["rope"][0]))
     row = measure(case, case.inputs(), "float32", {name: CONTENDERS[name]}, Config(**TINY))
     assert not row.timings and "PyTorch is not installed" in row.unavailable[name]
 
@@ -115,7 +108,7 @@ def test_a_wrong_contender_is_caught():
     def wrong(x, cos, sin):
         return ms_ops.rotary_position_embedding(x, cos, sin, 1)
 
-    case = next(rope.cases(**SIZES["rope"][0]))
+    case = next(rope.benchmarks(**SIZES["rope"][0]))
     case = dataclasses.replace(case, formulations={**case.formulations, "ms_ops": {"wrong": wrong}})
     with pytest.raises(Disagreement, match="ours/wrong and builtins/whole differ"):
         measure(case, case.inputs(), "float32", WITHOUT_TORCH, Config(**TINY))
@@ -140,9 +133,8 @@ def test_the_reading_yardstick_reads_every_byte(size):
 
 
 def test_the_shipped_config_covers_every_family():
-    families = {path.stem for path in Path(rope.__file__).parent.glob("[a-z]*.py")}
     config = load_config(DEFAULT_CONFIG)
-    assert set(SIZES) == families
+    assert set(SIZES) == {path.parent.name for path in Path(rope.__file__).parents[1].glob("*/__init__.py")}
     usual, decode, large = (config.cases(scale) for scale in ("usual", "decode", "large"))
     assert {case.operator for case in usual} == {case.operator for case in Config(**TINY).cases("usual")}
     for case, small, big in zip(usual, decode, large, strict=True):

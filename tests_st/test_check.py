@@ -8,9 +8,9 @@ import mindspore as ms
 import numpy as np
 import pytest
 
-from ms_ops import check
-from ms_ops.check import answers, headers, large, mixed, trial
-from tests_st.cases import OPERATORS
+from ms_ops import check, library, testing
+from ms_ops.check import headers, operators
+from tests_st.cases import BY_NAME, OPERATORS
 from tests_st.harness.launching import assert_succeeded, python
 
 HEADER = """/* aclnnAddNGetWorkspaceSize(old) */
@@ -51,56 +51,28 @@ def test_a_missing_device_is_reported():
 
 
 def test_control_a_wrong_answer_fails(monkeypatch, capsys):
-    right = answers.answers()[0]
-    wrong = replace(right, label="wrong", formula=lambda *inputs: 1.01 * right.formula(*inputs))
-    for module, chosen in ((answers, [wrong, right]), (large, []), (mixed, [])):
-        monkeypatch.setattr(module, "answers", lambda *device, chosen=chosen: chosen)
+    rope = BY_NAME["rotary_position_embedding"]
+    wrong = replace(rope, reference=lambda **arguments: 1.01 * rope.reference(**arguments))
+    half = rope.machine_checks[0]._replace(large=True)  # and so not in mixed precision too
+    monkeypatch.setattr(operators, "_listed", lambda: [(wrong, half._replace(variant="wrong")), (rope, half)])
     assert not check.run(None)
     _, verdicts, summary = parsed(capsys.readouterr().out)
     assert summary == "2 checks FAILED"
     for mode in MODES:
-        assert verdicts[f"wrong, {mode}"].startswith("FAILED: in call 1, the output is (2, 3, 2, 8) [")
-        assert verdicts[f"{right.label}, {mode}"] == "ok"
+        assert verdicts[f"{rope.name} wrong, {mode}"].startswith("FAILED: in call 1, the output is (2, 3, 2, 8) [")
+        assert verdicts[f"{rope.name} half, {mode}"] == "ok"
 
 
-def problem_with_a_copy(ours, size=4):
-    return trial.problem_with(trial.Answer("copy", ours, lambda x: x, [(size,)]), False)
-
-
-def test_control_a_stale_buffer_shows_in_the_second_call():
-    first = []
-
-    def stale(x):
-        first.append(x.asnumpy().copy())
-        return x + ms.Tensor(first[0] - x.asnumpy())
-
-    assert problem_with_a_copy(stale).startswith("in call 2, the output is (4,) [")
-
-
-def test_control_an_overwritten_input_shows():
-    def overwriting(x):
-        x.asnumpy()[0] = 7
-        return x * 1
-
-    assert problem_with_a_copy(overwriting) == "in call 1, input 0 was overwritten"
-
-
-@pytest.mark.parametrize(("size", "words"), [(4, r"is \(4,\) \["), (100_000, "along a random direction is ")])
-def test_control_one_lost_element_of_a_gradient_shows(size, words):
-    first = ms.Tensor(np.arange(size) == 0)
-    assert problem_with_a_copy(lambda x: ms.ops.select(first, x, x), size) is None
-    problem = problem_with_a_copy(lambda x: ms.ops.select(first, ms.ops.stop_gradient(x), x), size)
-    assert re.match(rf"in call \d, gradient 0 {words}", problem)
-
-
-@pytest.mark.parametrize("compiled", [False, True], ids=MODES)
-def test_control_an_operator_that_a_cast_spoils_fails(compiled):
-    def overflows_in_half(x):
+@pytest.mark.parametrize("mode", MODES)
+def test_control_an_operator_that_a_cast_spoils_fails(mode):
+    @library.operator(f"test_check::overflows_{mode}", "x[n] -> y[n]")
+    def overflows_in_half(x: ms.Tensor) -> ms.Tensor:
         return x * 1000 * 1000 / 1000 / 1000
 
-    answer = trial.Answer("MindSpore's", overflows_in_half, lambda x: x, [(4,)])
-    assert trial.problem_with(answer, compiled) is None
-    assert trial.problem_with(mixed.in_a_cast_model(answer), compiled).startswith("in call 1, the output is (4,) [")
+    arguments = overflows_in_half, [{"x": np.linspace(-1, 1, 4, dtype=np.float32)}], lambda x: x
+    testing.check_operator(*arguments, checks=[mode])
+    with pytest.raises(AssertionError, match=r"in call 1, the output is \(4,\) \["):
+        testing.check_operator(*arguments, checks=[mode], cast_to="float16")
 
 
 @pytest.mark.parametrize(("extra", "agrees"), [("", True), ("int64_t axis,", False)])

@@ -12,8 +12,9 @@ import ms_ops
 from ms_ops import library, testing
 from ms_ops.library import Input, Output, Rule
 from tests_st.harness.arrays import cast
+from tests_st.harness.launching import assert_succeeded, python
+from tests_st.harness.selection import every_operator, small_samples, spread
 
-pytestmark = pytest.mark.filterwarnings("error:.*no sample's sizes")
 _NUMBERS = itertools.count()
 EAGER = {"checks": ["eager", "splits", "views"]}
 
@@ -61,6 +62,25 @@ def scale_sample(rows=4):
 
 def product(x, gain):
     return x * gain
+
+
+@pytest.mark.quick
+@pytest.mark.filterwarnings("ignore:.*no sample's sizes")
+@every_operator
+def test_our_operators_pass(operator):
+    """The generic suites compile them, many calls to a graph."""
+    samples = [operator.typical, *spread(small_samples(operator), 3)]
+    filled = [sample.filled(dtype) for sample, dtype in zip(samples, itertools.cycle(operator.float_dtypes))]
+    testing.check_operator(getattr(ms_ops, operator.name), filled, operator.reference, **EAGER)
+
+
+@pytest.mark.quick
+def test_cases_load_on_demand_and_need_no_test_library():
+    program = """import sys, ms_ops
+assert not [name for name in sys.modules if name.startswith("ms_ops") and name.endswith(".cases")]
+from ms_ops.testing.cases import families
+assert families() and not {"hypothesis", "pytest", "torch"} & set(sys.modules)"""
+    assert_succeeded(python("-c", program))
 
 
 @pytest.mark.quick
@@ -352,6 +372,7 @@ def test_windows_are_checked(is_right):
             testing.check_operator(dot, samples, **EAGER)
 
 
+@pytest.mark.filterwarnings("error:.*no sample's sizes")
 def test_a_dimension_that_no_sample_can_split_is_reported():
     operator = scale(split=["b", "h"])
     with pytest.warns(UserWarning, match="no sample's sizes let 'b' be split"):

@@ -17,13 +17,13 @@ from mindspore import ops
 import ms_ops
 from ms_ops.parallel import infer_layout
 from ms_ops.parallel._layouts import sharding_of
+from ms_ops.testing.cases import tensors_in
 from tests_st.cases import BY_NAME
 from tests_st.distributed.grid import Grid
 from tests_st.harness.arrays import to_array, to_tensor, widen
 from tests_st.harness.controls import wrong_values
 from tests_st.harness.jobs import Call, Gradient
 from tests_st.harness.selection import every_operator, small_samples, spread
-from tests_st.harness.table import tensors_in
 
 
 class Way(NamedTuple):

@@ -12,7 +12,8 @@ from mindspore import Tensor, nn, ops
 
 import ms_ops
 
-from ..case import Case, Function, sample
+from ..case import Case, Function
+from ..sampling import sample
 from .entry import Entry, Unavailable, timed
 
 _MISSING_KERNEL = re.compile(r"(?:Select CPU operator|Unsupported op )\[(\w+)\]")

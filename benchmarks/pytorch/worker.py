@@ -6,12 +6,15 @@ import resource
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..case import sample
+from ..sampling import sample
 from ..warming import warm_up
+
+if TYPE_CHECKING:  # MindSpore comes with the first recipe, once PyTorch has loaded its own OpenMP.
+    from ms_ops.testing.cases import InTorch
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 MOST_ATTEMPTS, FEW_FAULTS = 5, 256
@@ -30,11 +33,11 @@ def start(threads: int) -> None:
     torch.set_grad_enabled(False)
 
 
-def prepare(recipe: Sequence[Any], paths: Sequence[Path], dtype: str, compiled: bool) -> dict[str, list[np.ndarray]]:
+def prepare(
+    recipe: Callable[[], "InTorch"], paths: Sequence[Path], dtype: str, compiled: bool
+) -> dict[str, list[np.ndarray]]:
     """Replaces the last case's calls of this kind, and returns a sample of each formulation's outputs."""
     import torch
-
-    from . import formulations
 
     for key in [key for key in _calls if key[0] == compiled]:
         del _calls[key]
@@ -42,9 +45,9 @@ def prepare(recipe: Sequence[Any], paths: Sequence[Path], dtype: str, compiled: 
         torch.compiler.reset()  # Past eight shapes of one function, it would stop compiling.
     mapped = [torch.from_numpy(np.load(path, mmap_mode="c")) for path in paths]
     tensors = [item.to(getattr(torch, dtype) if item.is_floating_point() else item.dtype, copy=True) for item in mapped]
-    found = getattr(formulations, recipe[0])(*recipe[1:])
+    found = recipe()
     results = {}
-    for name, function in (found.compiled if compiled else found.eager).items():
+    for name, function in (found.compiled if compiled and found.compiled else found.eager).items():
         function = torch.compile(function, dynamic=False, fullgraph=True) if compiled else function
         _calls[compiled, name] = functools.partial(function, *tensors)
         outputs = _calls[compiled, name]()

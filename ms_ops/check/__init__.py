@@ -7,7 +7,7 @@ import sys
 
 import mindspore as ms
 
-from . import answers, headers, large, machine, mixed, trial
+from . import headers, machine, operators
 
 _LABEL_WIDTH = 70
 
@@ -30,10 +30,9 @@ def run(device: str | None) -> bool:
         for function, passed, verdict in headers.compare():
             print(f"{function + ' signature':<{_LABEL_WIDTH}}{verdict}")
             failures += not passed
-    for answer in (*answers.answers(), *large.answers(target), *mixed.answers()):
-        for compiled in answer.compiled:
-            problem = trial.problem_with(answer, compiled)
-            label = f"{answer.label}, {'jit' if compiled else 'eager'}"
+    for name, modes, problem_in in operators.checks(target):
+        for mode in modes:
+            label, problem = f"{name}, {mode}", problem_in(mode)
             print(f"{label:<{_LABEL_WIDTH}}{f'FAILED: {problem}' if problem else 'ok'}", flush=True)
             failures += bool(problem)
     print(f"{failures} checks FAILED" if failures else "All checks passed")

@@ -233,7 +233,7 @@ class Point:
                     changed = np.isfinite(self.outputs[output]) & (moved[output] != self.outputs[output])
                     before = self.outputs[output][changed]
                     sides[side] += np.vdot(weights[changed], moved[output][changed] - before) / distance
-                    noise += 2 * rounding * np.linalg.norm(before) / step
+                    noise += 2 * rounding * float(np.linalg.norm(before)) / step
             # At a kink the two sides disagree, and any slope between them is right.
             return sum(sides) / 2, abs(sides[0] - sides[1]) + noise
 
@@ -241,6 +241,6 @@ class Point:
             if start.size > _MOST_ELEMENTS_ONE_BY_ONE:
                 direction = self._away_from_zero(start.shape).astype(np.float64)
                 slope, doubt = along(direction)
-                return direction, np.float64(slope), np.float64(doubt)
+                return direction, np.array(slope), np.array(doubt)
             pairs = np.reshape([along(unit.reshape(start.shape)) for unit in np.eye(start.size)], (*start.shape, 2))
         return None, pairs[..., 0], np.nan_to_num(pairs[..., 1], nan=np.inf, posinf=np.inf)

@@ -12,13 +12,13 @@ import numpy as np
 
 from ms_ops._core import routes
 from ms_ops._core.registry import OPERATORS as DECLARED
+from ms_ops.ops.moe.cases import Routing
+from ms_ops.ops.nsa.cases import SHORT_IN_THE_MIDDLE, Packing
+from ms_ops.ops.rope.cases import backward as rope_grad
+from ms_ops.testing.cases import Random, Sample
 from tests_st.cases import BY_NAME
-from tests_st.cases.moe import Routing
-from tests_st.cases.nsa import SHORT_IN_THE_MIDDLE, Packing
-from tests_st.cases.rope import backward as rope_grad
 from tests_st.harness.jobs import Call
 from tests_st.harness.running import build_dynamic, check, check_results, context_for, feed, read
-from tests_st.harness.table import Random, Sample
 
 
 @dataclass(frozen=True)

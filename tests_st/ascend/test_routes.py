@@ -11,13 +11,13 @@ import ms_ops
 from ms_ops._core.registry import OPERATORS as DECLARED
 from ms_ops._runtime import eager, graph, routing
 from ms_ops._runtime.ascend.target import this_target
+from ms_ops.testing.cases import Random, Sample
 from tests_st.ascend.detours import CASES
 from tests_st.ascend_sim.calls import fail_next, recording
 from tests_st.cases import BY_NAME
 from tests_st.harness.jobs import Call, calls
 from tests_st.harness.running import check
 from tests_st.harness.selection import every_operator, operators_with
-from tests_st.harness.table import Random, Sample
 
 OURS = {each.aclnn.function for each in DECLARED.values() if each.aclnn} - {"aclnnInplaceCopy"}
 

@@ -5,10 +5,10 @@ import json
 import mindspore as ms
 from mindspore import mint
 
+from ms_ops.ops.moe.cases import Routing
+from ms_ops.ops.nsa.cases import Packing
 from tests_st.ascend_sim.calls import recording
 from tests_st.cases import BY_NAME, OPERATORS
-from tests_st.cases.moe import Routing
-from tests_st.cases.nsa import Packing
 from tests_st.harness.jobs import calls
 from tests_st.harness.running import check
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 import ms_ops
+from ms_ops.testing.cases import Sample, tensors_in
 from tests_st.cases import BY_NAME
 from tests_st.distributed.grid import MESHES, Grid
 from tests_st.harness.jobs import Call, Gradient
-from tests_st.harness.table import Sample, tensors_in
 
 
 def _splits(text):

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests_st.cases.add_n import terms
-from tests_st.cases.moe import Routing
-from tests_st.cases.nsa import Packing
-from tests_st.cases.rope import forward
+from ms_ops.ops.add_n.cases import terms
+from ms_ops.ops.moe.cases import Routing
+from ms_ops.ops.nsa.cases import Packing
+from ms_ops.ops.rope.cases import forward
+from ms_ops.testing.cases import Random, Sample
 from tests_st.distributed.case import Case
-from tests_st.harness.table import Random, Sample
 
 HALF, BRAIN = {"dtype": "float16"}, {"dtype": "bfloat16"}
 BNSD, TND = ((4, 4, 4, 4), (1, 1, 4, 4)), ((8, 4, 4), (8, 1, 4))

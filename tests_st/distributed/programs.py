@@ -8,9 +8,9 @@ import pytest
 from mindspore import nn, ops
 
 import ms_ops
+from ms_ops.ops.moe.cases import Routing
 from tests_st.ascend_sim.calls import recording
 from tests_st.cases import BY_NAME
-from tests_st.cases.moe import Routing
 from tests_st.distributed.cases import TND, WASTEFUL_LAYOUT, WRONG_LAYOUT, expert_parallel, rope
 from tests_st.distributed.network import Loss, Step, Trained, parallel_mode, parameter
 from tests_st.harness.arrays import assert_close, to_array, to_tensor

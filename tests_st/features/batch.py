@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
+from ms_ops.testing.cases import map_tensors
 from tests_st.harness.arrays import assert_close, dtype_of, is_float, to_array, to_parameter, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
 from tests_st.harness.script import Script
-from tests_st.harness.table import map_tensors
 
 
 class Batch:

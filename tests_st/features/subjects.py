@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 import ms_ops
+from ms_ops.ops.moe.cases import Routing
+from ms_ops.ops.nsa.cases import Packing
+from ms_ops.testing.cases import Random, Sample, map_tensors, tensors_in
 from tests_st.cases import BY_NAME, OPERATORS
-from tests_st.cases.moe import Routing
-from tests_st.cases.nsa import Packing
 from tests_st.harness.arrays import cast, dtype_of, is_float, widen
 from tests_st.harness.jobs import Call
-from tests_st.harness.table import Random, Sample, map_tensors, tensors_in
 from tests_st.models import dispatching, rotary
 
 NATIVE = replace(

@@ -10,12 +10,12 @@ from mindspore import nn
 from mindspore.common.initializer import Initializer, initializer
 from mindspore.nn.utils import no_init_parameters
 
+from ms_ops.testing.cases import map_tensors
 from tests_st.features.batch import Batch
 from tests_st.harness.arrays import cast, draw, dtype_of, is_float, to_array, to_tensor, widen
 from tests_st.harness.jobs import Call, Gradient
 from tests_st.harness.running import check, context_for
 from tests_st.harness.script import Script
-from tests_st.harness.table import map_tensors
 
 PRECISE = ("cos", "sin", "probs", "permuted_probs_grad")
 DROPLESS = "capacity=None"  # whose number of rows depends on the values of a tensor

@@ -6,7 +6,7 @@ import pytest
 from mindspore import mint, nn
 
 import ms_ops
-from tests_st.cases.copies import DTYPES
+from ms_ops.ops.copies.cases import DTYPES
 from tests_st.harness.arrays import assert_same_bits, cast, to_array, to_parameter, to_tensor
 from tests_st.harness.running import context_for
 from tests_st.harness.selection import every_mode

@@ -2,13 +2,13 @@
 
 import pytest
 
+from ms_ops.testing.cases import BadContent
 from tests_st.cases import OPERATORS
 from tests_st.harness.controls import CONTROL
 from tests_st.harness.jobs import Call
 from tests_st.harness.refusing import mentions, own_words
 from tests_st.harness.running import check, run
 from tests_st.harness.selection import operators_with
-from tests_st.harness.table import BadContent
 
 pytestmark = pytest.mark.cpu_only
 

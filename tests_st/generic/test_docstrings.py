@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ms_ops
-from ms_ops import library
+from ms_ops import library, testing
 
 PUBLIC = {
     f"{module.__name__}.{name}": value
@@ -15,6 +15,7 @@ PUBLIC = {
     for name, value in vars(module).items()
     if callable(value) and not name.startswith("_") and value is not ms_ops.parallel.LayoutPlan
 } | {"library.operator": library.operator, "library.explain": library.explain}
+PUBLIC["testing.check_operator"] = testing.check_operator
 
 
 def check_examples(documented):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ms_ops
+from ms_ops.testing.cases import tensors_in
 from tests_st.harness.controls import CONTROL, WRONG_REFERENCE, wrong_values
 from tests_st.harness.jobs import Call, Gradient, Mutable
 from tests_st.harness.running import (
@@ -18,7 +19,6 @@ from tests_st.harness.running import (
     unknown_sizes,
 )
 from tests_st.harness.selection import every_operator, operators_with
-from tests_st.harness.table import tensors_in
 
 every_placeholder = pytest.mark.parametrize("placeholder", [unknown_sizes, unknown_rank])
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from ms_ops.testing.cases import Random, Refusal
 from tests_st.harness.controls import CONTROL
 from tests_st.harness.jobs import Call
 from tests_st.harness.refusing import mentions, own_words, refused
 from tests_st.harness.running import build, build_dynamic, check, context_for, feed, read, unknown_rank
 from tests_st.harness.selection import every_operator, operators_with
-from tests_st.harness.table import Random, Refusal
 
 
 def refusals_of(operator):

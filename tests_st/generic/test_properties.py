@@ -19,7 +19,7 @@ def check_random_samples(operator, phases=(Phase.generate, Phase.shrink)):
         report_multiple_bugs=False,
         suppress_health_check=[HealthCheck.too_slow],
     )
-    @given(operator.strategy, st.sampled_from(operator.dtypes))
+    @given(st.composite(lambda draw: operator.drawn(draw, st))(), st.sampled_from(operator.dtypes))
     def matches_the_reference(sample, dtype):
         check([Call(operator, sample.filled(dtype))])
 

@@ -2,27 +2,13 @@
 
 import numpy as np
 import pytest
-from mindspore import mint
 
+from ms_ops.testing._arrays import offset, strided, transposed
 from tests_st.harness.arrays import to_tensor
 from tests_st.harness.controls import CONTROL, wrong_values
 from tests_st.harness.jobs import Gradient, calls
 from tests_st.harness.running import build, check, check_results, feed, read
 from tests_st.harness.selection import every_operator, operators_with, spread
-
-
-def transposed(array):
-    return mint.permute(to_tensor(array.T), tuple(reversed(range(array.ndim)))) if array.ndim else to_tensor(array)
-
-
-def strided(array):
-    return to_tensor(array.repeat(2, axis=-1))[..., ::2] if array.ndim else to_tensor(array)
-
-
-def offset(array):
-    flat = array.ravel()
-    return mint.narrow(to_tensor(np.concatenate([flat[-1:], flat])), 0, 1, flat.size).view(array.shape)
-
 
 every_view = pytest.mark.parametrize("view", [transposed, strided, offset])
 

@@ -4,49 +4,15 @@ import itertools
 
 import mindspore as ms
 import numpy as np
-from mindspore.common.np_dtype import bfloat16
+
+from ms_ops.testing._arrays import cast as cast
+from ms_ops.testing._arrays import dtype_of, is_float, to_tensor, widen
+from ms_ops.testing.cases import draw as draw
 
 FLOATS = ("float32", "float16", "bfloat16")
 _ROUNDING_ERROR = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 _FP32_SUM_ERROR = 4e-6  # of the largest result
 _PARAMETER_NUMBERS = itertools.count()
-
-
-def cast(values, dtype):
-    if dtype == "bfloat16":
-        return np.asarray(values, np.float32).astype(bfloat16)
-    return np.asarray(values).astype(dtype)
-
-
-def dtype_of(array):
-    return "bfloat16" if array.dtype == bfloat16 else array.dtype.name
-
-
-def is_float(dtype):
-    return dtype in _ROUNDING_ERROR
-
-
-def widen(array):
-    if dtype_of(array) == "bfloat16":
-        array = array.astype(np.float32)
-    return array.astype(np.float64) if is_float(dtype_of(array)) else array
-
-
-def draw(rng, shape, dtype):
-    if is_float(dtype):
-        return cast(rng.standard_normal(shape), dtype)
-    if np.dtype(dtype).kind == "c":
-        return cast(rng.standard_normal(shape) + 1j * rng.standard_normal(shape), dtype)
-    if dtype == "bool":
-        return cast(rng.integers(0, 2, shape), dtype)
-    # Too wide to survive a trip through a float, yet a sum of 128 does not overflow.
-    limits = np.iinfo(dtype)
-    shrink = 128 if limits.bits >= 32 else 1
-    return np.asarray(rng.integers(limits.min // shrink, limits.max // shrink, shape, dtype=dtype))
-
-
-def to_tensor(array):
-    return ms.Tensor(array.copy())
 
 
 def to_parameter(array):

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ms_ops.testing.cases import describe, map_tensors, tensors_in
 from tests_st.harness.arrays import assert_close, draw, dtype_of, is_float, widen
-from tests_st.harness.table import describe, map_tensors, tensors_in
 
 _STEP = 1e-4
 

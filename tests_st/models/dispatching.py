@@ -6,9 +6,9 @@ import numpy as np
 from mindspore import nn
 
 from ms_ops.nn import MoeDispatcher
+from ms_ops.testing.cases import Random, Sample
 from tests_st.cases import BY_NAME
 from tests_st.harness.jobs import Call
-from tests_st.harness.table import Random, Sample
 
 EXPERTS, HIDDEN = 4, 3
 IDS = np.array([[3, 0], [0, -1], [-1, -1], [0, 3], [1, 0]], np.int32)  # nobody chooses expert 2

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ms_ops.testing.cases import Random, Sample
 from tests_st.cases import BY_NAME
-from tests_st.harness.table import Random, Sample
 
 ROPE = BY_NAME["rotary_position_embedding"]
 

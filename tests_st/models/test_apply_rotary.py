@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import ms_ops
+from ms_ops.testing.cases import Random
 from tests_st.harness.controls import wrong_values
 from tests_st.harness.jobs import Call, Gradient, calls, calls_in_turn
 from tests_st.harness.running import build_dynamic, check, check_results, context_for, feed, read
 from tests_st.harness.selection import every_mode
-from tests_st.harness.table import Random
 from tests_st.models.rotary import APPLY, SAMPLES, reference, sample
 
 
