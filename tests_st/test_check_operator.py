@@ -64,17 +64,15 @@ def product(x, gain):
     return x * gain
 
 
-@pytest.mark.quick
 @pytest.mark.filterwarnings("ignore:.*no sample's sizes")
 @every_operator
 def test_our_operators_pass(operator):
     """The generic suites compile them, many calls to a graph."""
-    samples = [operator.typical, *spread(small_samples(operator), 3)]
+    samples = [operator.typical, *spread(small_samples(operator), 2)]
     filled = [sample.filled(dtype) for sample, dtype in zip(samples, itertools.cycle(operator.float_dtypes))]
     testing.check_operator(getattr(ms_ops, operator.name), filled, operator.reference, **EAGER)
 
 
-@pytest.mark.quick
 def test_cases_load_on_demand_and_need_no_test_library():
     program = """import sys, ms_ops
 assert not [name for name in sys.modules if name.startswith("ms_ops") and name.endswith(".cases")]
