@@ -20,7 +20,7 @@ LEFT_OUT = {
 }
 # The other generic suites end before a device is reached.
 SUITES = {
-    "values": ["values", "empty", "views", "properties", "field_cases", "assign"],
+    "values": ["values", "empty", "views", "properties", "field_cases", "assign", "library"],
     "upstream examples": ["upstream_examples"],  # apart, because they are skipped without their data
     "gradients": ["gradients"],
     "models": [],

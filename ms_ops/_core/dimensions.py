@@ -160,7 +160,8 @@ class TextRule:
 
         words = {name: spelled_out(each) for name, each in (self.inputs | self.outputs).items()}
         sizes = {word: size for name in reversed(shapes) for word, size in zip(words[name], shapes[name], strict=False)}
-        unbroadcast = {word.partition("?")[0] for word, size in sizes.items() if "?" not in word or size != 1}
+        sized = [word.partition("?")[0] for word, size in sizes.items() if "?" not in word or size != 1]
+        unbroadcast = names_in(sized) | call.settings.keys()
         like: dict[str, str] = {}
 
         def dim_of(word: str) -> Dim:

@@ -23,6 +23,7 @@ from .values import Plan, call_planner, plan_parameters
 
 # Now rather than at the first call, because a graph loaded from MindIR needs our shape inference too.
 native.load("cpu")
+native.load("ascend")
 private_vmap.mend_rules()
 
 

@@ -38,7 +38,6 @@ def _host_check(identity: Identity, question: str, length: int) -> HostCheck:
 
 @functools.lru_cache(256)
 def _card_check(identity: Identity, question: str, length: int) -> CheckOnCard:
-    native.load("ascend")
     source, inputs = Source(), [f"t{index}" for index in range(identity.tensor_count + 2)]
     bprop = source.function(
         "bprop", [*inputs, "out", "dout"], tuple_of([source.call(zero_gradient, each) for each in inputs])

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from mindspore import Tensor, ops
 
+# Primitives, which a graph compiles much faster than the functions and methods that wrap them.
+reshape, transpose = ops.Reshape(), ops.Transpose()
 
-def element_count(shape: Sequence[int]) -> int:
-    """`Tensor.size` would launch a kernel."""
+
+@ops.constexpr
+def _product(sizes: Sequence[int]) -> int:
+    return math.prod(sizes)
+
+
+def _multiplied_out(sizes: Sequence[int]) -> int:
     count = 1
-    for size in shape:
+    for size in sizes:
         count = count * size
     return count
 
 
+def element_count(shape: Sequence[int]) -> int:
+    """`Tensor.size` would launch a kernel."""
+    return _product(shape) if ops.isconstant(shape) else _multiplied_out(shape)
+
+
 def shaped_like(result: Tensor, model: Tensor) -> Tensor:
     """The shape is read after `result` is made. One that is read before a branch loses its constants behind it."""
-    return ops.reshape(result, ops.depend(model, result).shape)
+    return reshape(result, ops.depend(model, result).shape)
 
 
 def choices_per_token(choices: Tensor) -> int:

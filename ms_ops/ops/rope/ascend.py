@@ -8,7 +8,7 @@ from dataclasses import replace
 from mindspore import Tensor, ops
 
 from ...library import Call, Target
-from ..shapes import element_count, shaped_like
+from ..shapes import element_count, reshape, shaped_like
 from . import formulas
 from .formulas import INTERLEAVE, Gradients
 from .layouts import Request, Sizes, accepted, merged
@@ -67,23 +67,27 @@ def _merged_shapes(call: Call) -> tuple[Sizes, ...]:
 
 def _reshaped(x: Tensor, cos: Tensor, sin: Tensor, mode: int, shapes: tuple[Sizes, Sizes]) -> Tensor:
     of_x, of_tables = shapes
-    return rope(x.reshape(of_x), cos.reshape(of_tables), sin.reshape(of_tables), mode).reshape(x.shape)
+    return reshape(rope(reshape(x, of_x), reshape(cos, of_tables), reshape(sin, of_tables), mode), x.shape)
 
 
 def _reshaped_grad(
     dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int, shapes: tuple[Sizes, Sizes]
 ) -> Gradients:
     of_x, of_tables = shapes
-    x = None if x is None else x.reshape(of_x)
-    dx, dcos, dsin = rope_grad(dy.reshape(of_x), cos.reshape(of_tables), sin.reshape(of_tables), x, mode)
+    x = None if x is None else reshape(x, of_x)
+    dx, dcos, dsin = rope_grad(reshape(dy, of_x), reshape(cos, of_tables), reshape(sin, of_tables), x, mode)
     if dcos is None or dsin is None:
-        return dx.reshape(dy.shape), None, None
-    return dx.reshape(dy.shape), dcos.reshape(cos.shape), dsin.reshape(sin.shape)
+        return reshape(dx, dy.shape), None, None
+    return reshape(dx, dy.shape), reshape(dcos, cos.shape), reshape(dsin, sin.shape)
 
 
 def _row_per_head(x: Tensor, cos: Tensor, sin: Tensor, head: int) -> tuple[Tensor, Tensor, Tensor]:
     rows = (element_count(x.shape[:-1]), 1, head)
-    return x.reshape(rows), ops.broadcast_to(cos, x.shape).reshape(rows), ops.broadcast_to(sin, x.shape).reshape(rows)
+    return (
+        reshape(x, rows),
+        reshape(ops.broadcast_to(cos, x.shape), rows),
+        reshape(ops.broadcast_to(sin, x.shape), rows),
+    )
 
 
 def _expanded(x: Tensor, cos: Tensor, sin: Tensor, mode: int, head: int) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mindspore import Tensor, mint, ops
 
-from ..shapes import element_count
+from ..shapes import element_count, reshape, transpose
 
 MODES = ("half", "interleave", "quarter", "interleave-half")
 HALF, INTERLEAVE, QUARTER = 0, 1, 2
@@ -47,12 +47,19 @@ def _swapped(tensor: Tensor | None, groups: tuple[int, int, int] | None) -> Tens
     """Views the head as `groups`, where -1 is the rest of it, and swaps the first two."""
     if groups is None or tensor is None:
         return tensor
-    rest = tensor.shape[-1] // -(groups[0] * groups[1] * groups[2])
-    sizes = (rest if groups[0] < 0 else groups[0], rest if groups[1] < 0 else groups[1], rest if groups[2] < 0 else 1)
-    grouped = tensor.reshape((element_count(tensor.shape[:-1]),) + sizes)
-    return ops.transpose(grouped, (0, 2, 1, 3)).reshape(tensor.shape)
+    shape = tensor.shape
+    grouped = _constant_grouping(shape, groups) if ops.isconstant(shape) else _grouping(shape, groups)
+    return reshape(transpose(reshape(tensor, grouped), (0, 2, 1, 3)), shape)
 
 
+def _grouping(shape: tuple[int, ...], groups: tuple[int, int, int]) -> tuple[int, ...]:
+    first, second, third = groups
+    rest = shape[-1] // -(first * second * third)
+    sizes = (rest if first < 0 else first, rest if second < 0 else second, rest if third < 0 else third)
+    return (element_count(shape[:-1]),) + sizes
+
+
+_constant_grouping = ops.constexpr(_grouping)  # which takes a graph no time to compile
 # "quarter" is "half" with the middle quarters of every tensor swapped. "interleave-half" is "half" with the even
 # channels of x moved to the front.
 _QUARTERS, _EVENS_FIRST, _EVENS_BACK = (2, 2, -1), (-1, 2, 1), (2, -1, 1)

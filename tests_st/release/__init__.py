@@ -1,0 +1,1 @@
+"""What users stored with the first release."""
