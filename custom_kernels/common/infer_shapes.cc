@@ -89,7 +89,7 @@ MS_OPS_EXPORT int MsOpsOneInferType(std::vector<int>, ms_ops::Attributes *attrib
 MS_OPS_EXPORT decltype(MsOpsOneInferType) MsOpsCheckInferType __attribute__((alias("MsOpsOneInferType")));
 
 // A host operator that checks a call whose settings or sizes exist only at run time. Its input describes the call, and its
-// output is the sizes that the "question" attribute asks for (see ms_ops/backends/inference.py).
+// output is the sizes that the "question" attribute asks for (see ms_ops/_runtime/inference.py).
 MS_OPS_EXPORT int MsOpsCheck(int, void **data, int *, int64_t **shapes, const char **, void *,
                              ms_ops::Attributes *attributes) {
   const auto *call = static_cast<const int64_t *>(data[0]);

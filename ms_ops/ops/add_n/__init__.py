@@ -23,7 +23,7 @@ def _rounds_repeatedly(call: Call) -> bool:
     linear=True,
 )
 def add_n(tensors: Sequence[Tensor]) -> Tensor:
-    """Adds tensors elementwise in one pass. Half-precision inputs are summed in float32 and rounded once.
+    """Adds tensors elementwise. Half-precision inputs are summed in float32 and rounded once.
 
     Args:
         tensors: A tuple or list of one or more tensors with one shape, of rank 0 to 8, and one dtype: float32,
