@@ -105,14 +105,15 @@ class Operator(Generic[_Parameters, _Result]):
         not_on: Sequence[str] = (),
         counted: Sequence[str] = (),
     ) -> None:
-        """Binds the aclnn function that does the work on Ascend.
+        """Binds the aclnn function that does the work on Ascend. docs/aclnn.md lists the types and the limits.
 
         Args:
             prototype: CANN's, with each parameter renamed to an input, output or setting, or to a key of `fixed`.
             fixed: The values of the other parameters. None is a null pointer.
             omits: Inputs and settings that the function does without.
             not_on: The chips, of "910B", "910_93" and "950", that cannot run it.
-            counted: Arrays that CANN's operator takes as input tensors, and so numbers among them.
+            counted: Arrays and scalars that CANN's kernel takes as input tensors, and so numbers among them. For an
+                operator with both in-place and new outputs, also all of those, in the kernel's order.
         """
         with self._adding("aclnn") as declared:
             declared.aclnn = bind_aclnn(

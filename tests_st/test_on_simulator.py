@@ -8,9 +8,10 @@ import pytest
 from ms_ops._core.registry import OPERATORS as DECLARED
 from ms_ops._core.routes import EMPTY_INPUT
 from tests_st.ascend.detours import CASES, TESTED_ELSEWHERE
-from tests_st.harness.launching import assert_succeeded, python, simulate
+from tests_st.harness.launching import ENVIRONMENT, assert_succeeded, python, simulate
 
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-n0", "-q", "--device", "Ascend", "-m", "not cpu_only"]
+STAND_INS = ["--stand-ins", "tests_st/ascend/stand_ins.py"]
 # Compiling is what takes time, so without --full the chips share the variants that compile the same graph. The gradient
 # functions are left out of the suites that differentiate them again; every backward pass still runs them.
 _REPEATS = "(_grad- and (second_order or recompute or (test_gradients and unknown))) or strided or offset]"
@@ -59,7 +60,12 @@ def test_generic_suites_on_a_card(request):
 
 @pytest.mark.parametrize("soc", LEFT_OUT)
 def test_routes_and_arguments(soc, family):
-    assert_all_passed(simulate("--soc", soc, *PYTEST, *only(family), "tests_st/ascend"), family)
+    assert_all_passed(simulate("--soc", soc, *STAND_INS, *PYTEST, *only(family), "tests_st/ascend"), family)
+
+
+def test_prototypes_without_the_executor_cache(monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "WITHOUT_EXECUTOR_CACHE", "1")
+    assert_all_passed(simulate(*STAND_INS, *PYTEST, "tests_st/ascend/test_prototypes.py"))
 
 
 @pytest.mark.parametrize("soc", LEFT_OUT)

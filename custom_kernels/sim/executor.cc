@@ -22,6 +22,7 @@ constexpr int kNotRepeatable = 561000;
 struct Argument {
   enum Kind { kAttribute, kNumberedArray, kTensor, kTensorList } kind = kAttribute;
   const void* descriptor = nullptr;  // The caller's: compared, never read.
+  std::vector<const void*> members;  // Likewise, of each of `tensors` in a list.
   std::vector<aclTensor> tensors;
   std::vector<char> addressed;  // Per tensor: was its address given since the last launch?
   aclTensorList list;
@@ -90,11 +91,32 @@ int SetAddress(aclOpExecutor* executor, size_t index, const void* descriptor, si
     if (member == 0) executor->indices_set.push_back(index);
     return 0;
   }
-  // CANN only notes the address in the tensor unless a function is a single kernel, and this one launches none.
-  const bool is_zeroing = std::strcmp(executor->function.name, "aclnnInplaceZero") == 0;
-  if (is_zeroing && executor->arguments.front().tensors.at(0).size() == 0) return 0;
+  // CANN only notes the address in the tensor unless a function is a single kernel, as only judged ones are here.
+  if (!executor->function.judged) return executor->indices_set.push_back(index), 0;
   Fatal("wrong tensor index " + std::to_string(index) + " on a cached executor of " + std::to_string(position) +
         " tensors");
+}
+
+// A list's member may be given as a tensor of its own. CANN then numbers all the members, and no null list.
+bool SetMemberAddress(aclOpExecutor* executor, size_t index, const void* descriptor, void* address) {
+  size_t position = 0;
+  for (Argument& argument : executor->arguments) {
+    position += argument.kind == Argument::kTensor || argument.kind == Argument::kNumberedArray;
+    for (size_t member = 0; member < argument.members.size(); ++member, ++position) {
+      if (argument.members[member] != descriptor || (position != index && executor->function.judged)) continue;
+      argument.tensors[member].data = address;
+      argument.addressed[member] = true;
+      executor->indices_set.push_back(index);
+      return true;
+    }
+    if (argument.kind == Argument::kTensor && argument.descriptor == descriptor && position == index + 1) {
+      argument.tensors[0].data = address;
+      argument.addressed[0] = true;
+      executor->indices_set.push_back(index);
+      return true;
+    }
+  }
+  return false;
 }
 
 std::vector<aclTensor*> TensorsOf(aclOpExecutor& executor) {
@@ -195,6 +217,7 @@ aclTensorList* Keep(aclOpExecutor* executor, const aclTensorList* list) {
   if (!list) return nullptr;
   argument.tensors.reserve(list->tensors.size());
   for (const aclTensor* tensor : list->tensors) {
+    if (tensor) argument.members.push_back(tensor);
     argument.list.tensors.push_back(tensor ? &argument.tensors.emplace_back(*tensor) : nullptr);
   }
   argument.addressed.assign(argument.tensors.size(), true);
@@ -283,6 +306,7 @@ int aclDestroyAclOpExecutor(aclOpExecutor* executor) {
 }
 
 int aclSetTensorAddr(aclOpExecutor* executor, size_t index, aclTensor* tensor, void* address) {
+  if (executor && tensor && SetMemberAddress(executor, index, tensor, address)) return 0;
   return SetAddress(executor, index, tensor, 0, address);
 }
 

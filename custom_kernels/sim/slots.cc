@@ -10,6 +10,10 @@
 #include "missing.h"
 #include "worker.h"
 
+struct aclScalarList {
+  std::vector<const aclScalar*> scalars;
+};
+
 namespace sim {
 namespace {
 
@@ -101,6 +105,12 @@ std::string KeepAttribute(aclOpExecutor* executor, char kind, Arguments& argumen
       noted(!scalar ? "null" : complex ? Exactly(*scalar) : Json(*scalar));
       return scalar ? Exactly(*scalar) : "null";
     }
+    case 'C': {
+      const auto* list = arguments.Pointer<aclScalarList>();
+      if (!list) return noted("null");
+      noted(JsonList(list->scalars, [](const aclScalar* each) { return Json(*each); }));
+      return JsonList(list->scalars, [](const aclScalar* each) { return Exactly(*each); });
+    }
     default: return noted(std::to_string(Narrowed(kind, arguments.Word())));
   }
 }
@@ -131,6 +141,10 @@ bool HasOlderStandIn(const std::string& function) {
 }
 
 extern "C" {
+
+aclScalarList* aclCreateScalarList(const aclScalar* const* scalars, uint64_t count) {
+  return new aclScalarList{{scalars, scalars + count}};
+}
 
 int AscendSimPlan(int number, const double* reals, long first, va_list* rest) {
   const Slot& slot = Slots().at(number);

@@ -192,8 +192,11 @@ class Reader:
             variable = options.variable or options.per_step
             if variable and any(each.variable and each.is_sequence for each in declared):
                 raise ValueError(f"the variable {name} must come before the one that is a sequence")
+            annotation = None if options.parse else self._hints.get(name, type(default))
             options = replace(options, parse=parse, variable=variable)
-            declared.append(DeclaredSetting(**vars(options), name=name, is_sequence=self._is_list(name)))
+            declared.append(
+                DeclaredSetting(**vars(options), name=name, is_sequence=self._is_list(name), annotation=annotation)
+            )
             try:
                 if default is not inspect.Parameter.empty:
                     parse(default)

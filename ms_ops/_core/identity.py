@@ -10,7 +10,7 @@ from typing import NamedTuple
 from . import registry
 from .call import Call, Shape, TensorSpec, present_outputs, shape_of
 from .schema import PLACEHOLDER, DeclaredSetting
-from .settings import UNKNOWN, parse_setting
+from .settings import UNKNOWN, Exact, parse_setting
 
 
 def frozen(value: object) -> object:
@@ -28,7 +28,8 @@ class Identity(NamedTuple):
 
     MindSpore takes two primitives with equal attributes for the same one, so this goes into an attribute whole.
     The settings named in `variables` reach the primitive end to end in one int64 tensor, and are None in `settings`.
-    `order` names the tensors as the primitive takes them, if that is not as they are declared.
+    `order` names the tensors as the primitive takes them, if that is not as they are declared. `omitted` has the
+    shapes of those that it does not take.
     """
 
     operator: str
@@ -37,12 +38,13 @@ class Identity(NamedTuple):
     variables: tuple[str, ...]
     outputs: tuple[str, ...]
     order: tuple[str, ...] = ()
+    omitted: tuple[tuple[str, Shape], ...] = ()
 
     @classmethod
     def of(cls, call: Call, variables: Sequence[str] | None = None, outputs: Sequence[str] = ()) -> Identity:
         variables = call.variables if variables is None else variables
         dtypes = tuple(spec and spec.dtype for spec in call.arguments)
-        settings = tuple(None if name in variables else value for name, value in call.settings.items())
+        settings = Exact(None if name in variables else value for name, value in call.settings.items())
         return cls(call.operator.name, dtypes, settings, tuple(variables), tuple(outputs or call.results))
 
     def dumps(self) -> str:
@@ -62,7 +64,7 @@ class Identity(NamedTuple):
 
     @property
     def tensor_count(self) -> int:
-        return sum(dtype is not None for dtype in self.dtypes)
+        return len(self.order) or sum(dtype is not None for dtype in self.dtypes)
 
     def declared_variables(self) -> list[DeclaredSetting]:
         return [each for each in registry.named(self.operator).settings if each.name in self.variables]
@@ -85,12 +87,12 @@ class Identity(NamedTuple):
         for start, each in enumerate(self.declared_variables() if numbers is not None else ()):
             value = tuple((numbers or ())[start:]) if each.is_sequence else (numbers or ())[start]
             call.settings[each.name] = parse_setting(call.operator.label, each, value)
-        return call.with_shapes(dict(zip(self.order or call.inputs, shapes, strict=False)))
+        return call.with_shapes(dict([*self.omitted, *zip(self.order or call.inputs, shapes, strict=False)]))
 
     def infer(self, shapes: Sequence[Shape | None]) -> list[TensorSpec]:
         """The outputs for the shapes of all of a primitive's tensors, of which an extra last one is `derived_shape`."""
         call = self.call(shapes)
-        extra = shapes[-1] if len(shapes) > len(call.inputs) else None
+        extra = shapes[-1] if len(shapes) > self.tensor_count else None
         given = zip(call.derived_dims(), (extra or ())[1:], strict=False)
         sizes = call.sizes | {dim: size for dim, size in given if size is not None}
         dims = {PLACEHOLDER: (1,), **call.rule.dims}

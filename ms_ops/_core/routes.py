@@ -68,4 +68,6 @@ def choose_route(call: Call, target: Target | None, compiled: bool, takes_detour
             return Route("detour", MISSING_FUNCTION, f"this CANN has no {kernel.name} for this chip", body)
         if call.variables or not call.rule.dims:
             return Route("detour", "variable", "a setting or a rank is known only as the graph runs", body)
+        if operator.aclnn.lacks_a_size(call):
+            return Route("detour", "variable", "the function needs a size that none of its tensors has", body)
     return kernel

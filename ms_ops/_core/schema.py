@@ -156,6 +156,7 @@ class DeclaredSetting(Setting):
     name: str
     parse: Callable[[object], object]
     is_sequence: bool = False
+    annotation: object = None  # None if `parse` is the author's, and may change the type
 
 
 @dataclass(frozen=True)

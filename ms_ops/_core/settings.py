@@ -26,6 +26,15 @@ UNKNOWN = _Unknown()
 _INT64 = range(-(2**63), 2**63)
 
 
+class Exact(tuple[object, ...]):
+    """Settings as a cache's key. Python takes 1, 1.0 and True for equal, and 0.0 and -0.0, but a kernel may not."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+
 def _brief(value: object) -> str:
     return reprlib.repr(value) if isinstance(value, (tuple, list)) else repr(value)[:200]
 
@@ -49,7 +58,7 @@ def parse_setting(label: str, setting: DeclaredSetting, value: object) -> object
 
 def parse_settings(operator: Declaration, values: Sequence[object]) -> tuple[object, ...]:
     label = operator.label
-    return tuple([parse_setting(label, each, value) for each, value in zip(operator.settings, values, strict=True)])
+    return Exact([parse_setting(label, each, value) for each, value in zip(operator.settings, values, strict=True)])
 
 
 def integer(value: object, expected: str = "an int") -> int:
@@ -182,11 +191,23 @@ def is_sequence(annotation: object) -> bool:
     return typing.get_origin(annotation) in (tuple, list, Sequence)
 
 
+def samples_of(annotation: object) -> list[object]:
+    """A value of each kind that an annotation allows."""
+    items = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        return list(items)
+    inner = [value for each in items for value in samples_of(each)]
+    if is_sequence(annotation):
+        return [(value,) for value in inner]
+    return inner + [value for value in (None, False, 1, 0.5, "text") if type(value) is annotation]
+
+
 def parser_for(annotation: object) -> Parser:
     """Raises ValueError for a type that no setting can have."""
     choices, items = alternatives(annotation), typing.get_args(annotation)
     if len(choices) > 1:
-        return _union([parser_for(each) for each in choices])
+        # A float would take an int too, and change its kind.
+        return _union([parser_for(each) for each in sorted(choices, key=lambda each: each is float and int in choices)])
     if typing.get_origin(annotation) is typing.Literal:
         return one_of(*items)
     if is_sequence(annotation) and items:

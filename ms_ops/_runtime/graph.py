@@ -96,8 +96,10 @@ def _write(source: Source, call: Call, values: Values, takes_detours: bool = Tru
         results = launch()
     if not has_gradient(call):
         return results
-    if operator.backward:  # which a bare primitive has as its bprop
-        return results if route.is_kernel and not may_be_empty else with_backward(source, call, values, results)
+    if operator.backward:  # which a bare primitive has as its bprop, if it takes every tensor
+        omits = route.kind == "aclnn function" and operator.aclnn and operator.aclnn.omitted(call)
+        is_bare = route.is_kernel and not may_be_empty and not omits
+        return results if is_bare else with_backward(source, call, values, results)
     if route.steps is operator.body:
         return results
     return with_gradient_of(source, results, write_steps(source, call, operator.body, values))

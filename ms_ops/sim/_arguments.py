@@ -45,9 +45,11 @@ class Arguments:
             if dtype == "bfloat16":
                 return _widen(np.frombuffer(bytes(data), np.uint16)).item()
             return np.frombuffer(bytes(data), dtype).item()
+        if kind == "Z":  # which comes byte by byte
+            return value.encode("latin-1").decode(errors="replace")
         if kind == "A":
             return {name: self.decode(*attribute) for name, attribute in value.items()}
-        if member := {"L": "T", "R": "f", "M": "?"}.get(kind):
+        if member := {"L": "T", "C": "S", "R": "f", "M": "?"}.get(kind):
             return [self.decode(member, each) for each in value]
         return float(value) if kind in "fd" else bool(value) if kind == "?" else value
 

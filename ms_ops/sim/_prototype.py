@@ -8,6 +8,7 @@ _KINDS = {
     "aclTensor*": "T",
     "aclTensorList*": "L",
     "aclScalar*": "S",
+    "aclScalarList*": "C",
     "aclIntArray*": "N",
     "aclFloatArray*": "R",
     "aclBoolArray*": "M",

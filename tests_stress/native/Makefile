@@ -26,11 +26,11 @@ TSAN := $(CXX) -O1 -g1 -fsanitize=thread
 ARM := aarch64-linux-gnu-g++
 QEMU := qemu-aarch64
 
-.PHONY: quick full arm pool arm-tools
+.PHONY: shim shim-arm quick full arm pool arm-tools
 .SECONDARY:
 
-quick: kernels-$(QUICK_ISA) outside-$(QUICK_ISA) pool
-full: $(ISAS:%=kernels-%) $(ISAS:%=outside-%) pool
+quick: kernels-$(QUICK_ISA) outside-$(QUICK_ISA) pool shim
+full: $(ISAS:%=kernels-%) $(ISAS:%=outside-%) pool shim
 
 kernels-%: $(OUT)/asan-%/kernels
 	MS_OPS_ISA=$* MS_OPS_NUM_THREADS=3 timeout 1200 $< $(SEED) $(CALLS)
@@ -45,7 +45,13 @@ pool: $(OUT)/tsan/pool
 	MS_OPS_NUM_THREADS=4 TSAN_OPTIONS='halt_on_error=1 die_after_fork=0' timeout 300 $<
 	TSAN_OPTIONS=halt_on_error=1 MS_OPS_NUM_THREADS=4 timeout 300 $< race 2>&1 | grep -q 'data race' # The control.
 
-arm: $(OUT)/arm/kernels
+shim: $(OUT)/asan/shim
+	timeout 60 $<
+
+shim-arm: $(OUT)/arm/shim
+	timeout 60 $(QEMU) $<
+
+arm: $(OUT)/arm/kernels shim-arm
 	MS_OPS_ISA=portable MS_OPS_NUM_THREADS=3 timeout 1200 $(QEMU) $< $(SEED) $(CALLS)
 
 arm-tools:
@@ -115,5 +121,15 @@ $(OUT)/tsan/pool: $(call objects,tsan,$(HERE)/pool.cc $(RUNTIME))
 
 $(OUT)/arm/kernels: $(call objects,arm,$(FAMILIES) $(HERE)/kernels.cc $(BASELINE))
 	$(ARM) -static -pthread $^ -ldl -o $@
+
+# The test answers the shim's look-ups in CANN itself.
+SHIM := $(HERE)/shim.cc custom_kernels/ascend/call_shim.cc
+WRAP := -Wl,--wrap=dlopen,--wrap=dlsym
+
+$(OUT)/asan/shim: $(call objects,asan,$(SHIM))
+	$(ASAN) -pthread $(WRAP) $^ -o $@
+
+$(OUT)/arm/shim: $(call objects,arm,$(SHIM))
+	$(ARM) -static -pthread $(WRAP) $^ -o $@
 
 -include $(shell find $(OUT) -name '*.d' 2>/dev/null)

@@ -1,96 +1,104 @@
-"""Writes the launch of an operator's aclnn function, as a Custom primitive that goes through the call shim."""
+"""Writes the launch of an operator's aclnn function, as a Custom primitive that goes through the call shim.
+
+MindSpore gives a cached executor new addresses by their places among the primitive's inputs and outputs. So these are
+laid out as CANN numbers a kernel's tensors: each member of a list apart, and a None wherever a number has no tensor.
+"""
 
 from __future__ import annotations
 
 import functools
 
-from ..._core.aclnn_binding import AclnnBinding, CParameter
+from ..._core.aclnn_binding import AclnnBinding
+from ..._core.c_types import LIST, TENSOR, CParameter, word_for
 from ..._core.call import Call
+from ..._core.dimensions import names_in
 from ..._core.identity import Identity, per_step_settings
-from ..._core.schema import Size
+from ..._core.schema import PLACEHOLDER, Size
+from ..._core.settings import parsed
 from .. import native
 from ..gradients import bprop_of
 from ..private_api import AclnnCustom
 from ..source import Source
-from ..steps import fixed_value, input_with
-from ..values import Values, by_parameter, named_results
-
-_TENSOR, _LIST, _ARRAY = "aclTensor*", "aclTensorList*", "aclIntArray*"
+from ..values import Values, named_results
 
 
-def _binding(call: Call) -> AclnnBinding:
-    assert call.operator.aclnn is not None
-    return call.operator.aclnn
+def _places(call: Call, binding: AclnnBinding) -> tuple[list[str], list[str]]:
+    """The primitive's inputs, with "" for a None, and its outputs."""
+    inputs: list[str] = []
+    for name in binding.inputs + binding.written:
+        members = [each for each in call.declared_inputs if each.parameter == name]
+        present = [each.name for each in members if each.name in call.inputs]
+        if 0 < len(present) < len(members):
+            call.refuse(f"{name} must be None or hold only tensors, got a list with a None")
+        inputs += present if present or (members and members[0].is_list) else [""]
+    declared = call.declared_outputs + call.operator.outputs_for(len(call.declared_inputs), scratch=True)
+    dims = call.rule.dims
+    known = names_in(dim for name in (*call.inputs, *call.outputs) for dim in dims[name]) | call.sizes.keys()
+    # An output that the call does not have is scratch memory if the rule can shape it, and null otherwise.
+    shaped = [each for each in declared if each.name in dims and (each.scratch or names_in(dims[each.name]) <= known)]
+    outputs: list[str] = []
+    for name in binding.outputs:
+        is_list = CParameter(LIST, name) in binding.parameters
+        outputs += [each.name for each in shaped if each.parameter == name] or [PLACEHOLDER] * (not is_list)
+    return inputs, outputs or [PLACEHOLDER]
 
 
-def _outputs(call: Call) -> list[str]:
-    """In C order. One that the call does not have is scratch memory, shaped by the rule."""
-    declared = [each.name for each in call.operator.outputs + call.operator.scratch if not each.written]
-    return [each.name for each in _binding(call).parameters if each.name in declared]
+def _recipe(call: Call, binding: AclnnBinding, inputs: list[str], outputs: list[str]) -> str:
+    places = {name: f"t{inputs.index(name)}" for name in inputs if name}
+    places |= {name: f"o{at}" for at, name in enumerate(outputs) if name in call.rule.dims}
 
+    def size_of(size: Size) -> int | str:
+        axes = ((place, *axis) for name, place in places.items() for axis in enumerate(call.rule.dims[name]))
+        found = call.sizes.get(size.dim, next((f"{place}.{at}" for place, at, dim in axes if dim == size.dim), None))
+        if found is None:
+            raise ValueError("the size of a dimension that this call has")
+        return found
 
-def _inputs(call: Call) -> list[str]:
-    """In C order. CANN numbers a null tensor or a counted array like any tensor, so a None keeps its place."""
-    binding, outputs = _binding(call), _outputs(call)
-    numbered = [each for each in binding.parameters if each.c_type in (_TENSOR, _LIST) or each.name in binding.counted]
-    return [each.name for each in numbered if each.name not in outputs]
+    def word(c_type: str, name: str) -> str:
+        if c_type not in (TENSOR, LIST):
+            spell = functools.partial(word_for, c_type, size_of=size_of)
+            return parsed(call.operator.label, f"{name} ({c_type} on Ascend)", spell, binding.value(call, name))
+        members = [place for member, place in places.items() if member.partition("[")[0] == name]
+        return "n" if not members else members[0] if c_type == TENSOR else f"{members[0].upper()},{len(members)}"
 
-
-def _recipe(call: Call) -> str:
-    """The C arguments, in the words that custom_kernels/ascend/call_shim.cc reads."""
-    binding, inputs, outputs = _binding(call), _inputs(call), _outputs(call)
-    present = {each.parameter for each in call.declared_inputs if each.name in call.inputs}
-
-    def word(parameter: CParameter) -> str:
-        c_type, name = parameter
-        if name in outputs:
-            return f"o{outputs.index(name)}"
-        if c_type in (_TENSOR, _LIST):
-            return f"t{inputs.index(name)}" if name in present else "n"
-        value = fixed_value(call, binding.fixed[name]) if name in binding.fixed else call.settings[name]
-        if value is None:
-            return "n"
-        if isinstance(value, tuple) and isinstance(value[-1], Size):
-            holder, axis = input_with(call, value[-1]) or ("", -1)
-            assert axis == 0 and value[:-1] == (0,)
-            return f"r{inputs.index(holder)}"
-        if isinstance(value, tuple):
-            return "a" + ",".join(map(str, value))
-        return f"s{value}" if isinstance(value, str) else f"i{int(value)}"  # type: ignore[call-overload]
-
-    return " ".join([call.operator.label.replace(" ", "_"), binding.function, *map(word, binding.parameters)])
-
-
-def _identity(call: Call, variables: tuple[str, ...]) -> Identity:
-    members = (each for name in _inputs(call) for each in call.declared_inputs if each.parameter == name)
-    order = tuple(each.name for each in members if each.name in call.inputs)
-    return Identity.of(call, variables, _outputs(call))._replace(order=() if order == tuple(call.inputs) else order)
+    label = "_".join(call.operator.label.split())
+    return " ".join([label, binding.function, *(word(*each) for each in binding.parameters)])
 
 
 def write_launch(source: Source, call: Call, values: Values) -> Values:
-    text = f"{_recipe(call)}\n{_identity(call, ()).dumps()}"
+    binding = call.operator.aclnn
+    assert binding is not None
+    inputs, outputs = _places(call, binding)
+    order = tuple(filter(None, inputs))
+    # Any tensor among the primitive's inputs would take a number, so of an omitted one only the shape goes along.
+    omitted = tuple((name, call.shape(name)) for name in binding.omitted(call))
+
+    def identity(variables: tuple[str, ...]) -> Identity:
+        plain = Identity.of(call, variables, outputs)
+        return plain._replace(order=() if order == tuple(call.inputs) else order, omitted=omitted)
+
+    text = f"{_recipe(call, binding, inputs, outputs)}\n{identity(()).dumps()}"
     # An eager primitive reads its settings from the text, so that one primitive serves every row_range.
-    identity = _identity(call, () if source.compiled else per_step_settings(call))
-    tensors = by_parameter(call.declared_inputs, values)
-    inputs = [tensors.get(name, "None") for name in _inputs(call)]
-    results = source.call(_primitive(identity, source.compiled, call.operator.revision), *inputs, source.constant(text))
-    return named_results(source, identity.outputs, results, call.results)
+    shared = identity(() if source.compiled else per_step_settings(call))
+    primitive = _primitive(shared, tuple(inputs), binding.function, source.compiled, call.operator.revision)
+    results = source.call(primitive, *(values.get(name, "None") for name in inputs), source.constant(text))
+    return named_results(source, outputs, results, call.results)
 
 
 @functools.lru_cache(1024)
-def _primitive(identity: Identity, compiled: bool, revision: int) -> AclnnCustom:
+def _primitive(
+    identity: Identity, inputs: tuple[str, ...], function: str, compiled: bool, revision: int
+) -> AclnnCustom:
     native.load("ascend")
     call = identity.outline()
-    present = {each.parameter: each.is_list for each in call.declared_inputs if each.name in call.inputs}
-    inputs = [name if name in present else None for name in _inputs(call)]
-    # MindSpore aborts on a None tensor, and turns a None array into the same null pointer.
-    c_types = [_ARRAY if name is None else _LIST if present[name] else _TENSOR for name in inputs]
+    # MindSpore aborts on a None tensor, and gives a None array a number but no address.
+    c_types = [TENSOR if name else "aclIntArray*" for name in inputs]
     return AclnnCustom(
         native.library_path("ascend"),
-        _binding(call).function,
-        [*c_types, "char*", *[_TENSOR] * len(identity.outputs)],
+        function,
+        [*c_types, "char*", *[TENSOR] * len(identity.outputs)],
         identity,
-        bprop_of(call, [*inputs, None], identity.outputs) if compiled else None,
+        bprop_of(call, [*inputs, None], identity.outputs) if compiled and not identity.omitted else None,
         [call.output_dtype(name) for name in identity.outputs],
         compiled,
     )
