@@ -16,7 +16,7 @@ LONG_ROWS = """
 import sys
 import mindspore as ms, numpy as np
 sys.path.insert(0, sys.argv[1])
-from masked_softmax import masked_softmax
+from scaled_masked_softmax import masked_softmax
 ms.set_device("Ascend")
 for length in (4096, 4097):
     x, mask = ms.Tensor(np.zeros((1, 1, 1, length), np.float32)), ms.Tensor(np.arange(length).reshape(1, 1, 1, -1) > 1)
@@ -44,7 +44,7 @@ def on_one_card(tmp_path_factory):
 
 
 def test_the_module_is_short_and_uses_public_names():
-    text = (EXAMPLE / "masked_softmax.py").read_text()
+    text = (EXAMPLE / "scaled_masked_softmax.py").read_text()
     assert len(text.splitlines()) <= 40
     assert set(re.findall(r"^(?:from|import) (\S+)", text, re.MULTILINE)) == {"mindspore", "ms_ops.library"}
     assert not re.search(r"\._|import .*\b_", text)

@@ -7,9 +7,9 @@ import os
 
 import mindspore as ms
 import numpy as np
-from masked_softmax import MaskedSoftmax
 from mindspore import ops
 from mindspore.communication import init
+from scaled_masked_softmax import MaskedSoftmax
 
 BATCH, HEADS, LENGTH, STEPS = 2, 4, 8, 5
 
