@@ -62,7 +62,7 @@ COMPARISONS: dict[str, tuple[Rotation, Rotation, tuple[bool, ...]]] = {
     "tables expanded": (ours_interleaved, expanded_by_hand, (True, False, True)),
     "channels reordered": (ours_quartered, reordered_by_hand, (False, True, False)),
 }
-_MODES = {ours: 0, ours_interleaved: 1, ours_quartered: 2}
+_MODES: dict[Rotation, int] = {ours: 0, ours_interleaved: 1, ours_quartered: 2}
 
 
 def milliseconds(route: str, contenders: Sequence[Rotation], table_axes: Sequence[bool]) -> list[float]:

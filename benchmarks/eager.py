@@ -44,7 +44,7 @@ def main() -> None:
     dtype = ms.float32 if device == "CPU" else ms.bfloat16  # the native unpermute takes nothing else
     x, rows, probs = (ms.Tensor(np.ones(shape), dtype) for shape in ((1, 1, 2, 8), (2, 8), (1, 2)))
     experts = ms.Tensor([0, 1], ms.int32)
-    table = {
+    table: dict[str, tuple[Callable[..., Any], Callable[..., Any], tuple[object, ...]]] = {
         "rope": (ms_ops.rotary_position_embedding, gen_ops_prim.RotaryPositionEmbedding(), (x, x, x, 0)),
         "moe_permute": (ms_ops.moe_token_permute, ops.moe_token_permute, (rows, experts)),
         "moe_unpermute": (ms_ops.moe_token_unpermute, ops.moe_token_unpermute, (rows, experts, probs)),

@@ -68,3 +68,12 @@ def test_one_rank_of_512_compiles_at_a_real_models_sizes(tmp_path):
         "indices": [16384, 8],
         "probs": [16384, 8],
     }
+
+
+def test_outsiders_operators_on_two_cards():
+    run = simulate("--cards=2", "-m", "tests_st.distributed.outsiders")
+    assert_succeeded(run)
+    reports = [json.loads(line.partition("] ")[2]) for line in run.stdout.splitlines() if "on_shards" in line]
+    assert len(reports) == 2
+    for errors in reports:
+        assert errors["on_shards"] < 1e-5 and errors["graph"] < 1e-5 and errors["control"] > 0.1, errors

@@ -50,15 +50,18 @@ def _only_empty_outputs(call: Call) -> bool:
 def choose_route(call: Call, target: Target | None, compiled: bool, takes_detours: bool = True) -> Route:
     """`target` is None on CPU."""
     operator, body = call.operator, call.operator.body
+    kernel: Route | None = None
     if target is None:
-        kernel = operator.cpu_kernel and Route("CPU kernel", operator.cpu_kernel.name, "the device is the CPU")
+        if operator.cpu_kernel:
+            kernel = Route("CPU kernel", operator.cpu_kernel.name, "the device is the CPU")
+    elif has_empty_input(call) and not operator.is_only_a_body:
+        return empty_route(call)
     else:
-        if has_empty_input(call) and not operator.is_only_a_body:
-            return empty_route(call)
-        if call.rule.dims and takes_detours:
-            if detour := next((each for each in operator.detours if each.when(call, target)), None):
-                return Route("detour", detour.name, detour.reason, detour.steps)
-        kernel = operator.aclnn and Route("aclnn function", operator.aclnn.function, "no detour applies")
+        detours = operator.detours if call.rule.dims and takes_detours else ()
+        if detour := next((each for each in detours if each.when(call, target)), None):
+            return Route("detour", detour.name, detour.reason, detour.steps)
+        if operator.aclnn:
+            kernel = Route("aclnn function", operator.aclnn.function, "no detour applies")
     if kernel is None:
         return body_route(call, f"no {'aclnn function' if target else 'CPU kernel'} is bound")
     if compiled and any(spec.shape == () for spec in call.outputs.values()) and not operator.is_in_place:

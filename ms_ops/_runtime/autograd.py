@@ -49,16 +49,18 @@ class RecordedCall:
     def _readers(self) -> dict[int, Sequence[int]]:
         """By position among the inputs and then the outputs: the inputs whose gradients need that tensor's values."""
         call, backward = self.call, self.call.operator.backward
+        read = backward.parameters if backward else {}
         inputs = [each for each in call.declared_inputs if each.name in call.inputs]
-        outputs = [each for each in call.declared_outputs if each.name in call.outputs]
-        readers: dict[int, Sequence[int]] = {}
-        for at, each in enumerate((*inputs, *outputs)):
-            if backward and each.parameter in backward.parameters:
-                names = getattr(each, "saved_for", None)
+        outputs = [each.parameter for each in call.declared_outputs if each.name in call.outputs]
+        everyone = range(len(inputs))
+        readers: dict[int, Sequence[int]] = {
+            len(inputs) + at: everyone for at, name in enumerate(outputs) if name in read
+        }
+        for at, each in enumerate(inputs):
+            if each.parameter in read:
+                names = each.saved_for
                 readers[at] = (
-                    [index for index, other in enumerate(inputs) if other.parameter in names]
-                    if names
-                    else range(len(inputs) if names is None else 0)
+                    everyone if names is None else [i for i in everyone if names and inputs[i].parameter in names]
                 )
         return readers
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeVar
 
 from mindspore import nn
 
 from .._core.declaring import check_names
 from .._core.dimensions import as_names
-from .._core.schema import Declaration, Function
+from .._core.schema import Declaration
 from .._core.settings import parse_setting
 from .._core.strategy import Strategy
 from .casting import eager_precision
@@ -29,7 +29,9 @@ class OperatorCell(nn.Cell):
 
     _declaration: ClassVar[Declaration]
     _per_call: ClassVar[tuple[str, ...]]
-    _plan_arguments: ClassVar[Function]  # from the arguments of the call to its tensors and its settings
+    _plan_arguments: ClassVar[
+        Callable[..., tuple[Sequence[object], Sequence[object]]]
+    ]  # from the arguments of the call to its tensors and its settings
     _cast_to: str | None = None
 
     def _start(self, settings: Sequence[object], per_rank: object) -> None:
@@ -91,7 +93,7 @@ class OperatorCell(nn.Cell):
             arguments = (arguments,)  # the members of the only list
         if len(arguments) > len(operator.inputs) + len(self._per_call):
             raise TypeError(f"{operator.label}: on_shards takes {len(operator.inputs)} tensors, got {len(arguments)}")
-        tensors, settings = self._plan_arguments(*arguments, **keywords)  # type: ignore[misc]
+        tensors, settings = self._plan_arguments(*arguments, **keywords)
         return run_on_shards(
             operator, tensors, settings, Strategy.loads(self._strategy), eager_precision(self._cast_to)
         )

@@ -101,24 +101,28 @@ def _plan(
 
 def _verified_once(call: Call, run: Function) -> Function:
     """Kernels, graphs and shard rules believe the declaration, so a body must not say otherwise."""
-    unverified = dict(call.outputs)
+    is_verified = False
 
     def verified(*tensors: Tensor) -> object:
-        results = run(*tensors)
-        for (name, (dtype, shape)), got in zip(
-            unverified.items(), arguments_of(results) if unverified else (), strict=True
-        ):  # type: ignore[arg-type]
-            sizes = isinstance(got, TensorSpec) and got.dtype == dtype and got.shape
-            if (
-                sizes is False
-                or len(sizes) != len(shape)
-                or any(a not in (None, b) for a, b in zip(shape, sizes, strict=True))
-            ):  # type: ignore[arg-type]
-                call.refuse(f"{name} is declared as {dtype} of shape {shape}, but the body returned {got}")
-        unverified.clear()
+        nonlocal is_verified
+        results: Sequence[object] = run(*tensors)  # type: ignore[assignment]
+        if not is_verified:
+            for (name, spec), got in zip(call.outputs.items(), arguments_of(results), strict=True):
+                if not _fits(got, spec):
+                    call.refuse(
+                        f"{name} is declared as {spec.dtype} of shape {spec.shape}, but the body returned {got}"
+                    )
+            is_verified = True
         return results
 
     return verified
+
+
+def _fits(got: Argument, declared: TensorSpec) -> bool:
+    if not isinstance(got, TensorSpec) or got.dtype != declared.dtype:
+        return False
+    sizes, wanted = got.shape or (), declared.shape or ()
+    return len(sizes) == len(wanted) and all(each in (None, size) for each, size in zip(wanted, sizes, strict=True))
 
 
 def _described(tensors: Sequence[object]) -> _Described:

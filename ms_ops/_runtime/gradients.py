@@ -62,18 +62,15 @@ def _or_zeros_each(source: Source, gradients: Values, values: Values) -> Values:
 def bprop_of(
     call: Call, inputs: Sequence[str | None], outputs: Sequence[str], variables_at: int | None = None
 ) -> Function:
-    """For a primitive. `inputs` has a tensor's name, a whole list's, or None for any other input."""
+    """For a primitive. `inputs` has a tensor's name, or None for any other input."""
     source, parameters = Source(), [f"t{index}" for index in range(len(inputs))]
     values = {name: parameter for name, parameter in zip(inputs, parameters, strict=True) if name}
-    lists = [each for each in call.declared_inputs if each.is_list and each.parameter in values]
-    values |= {each.name: source.let(each.name.replace(each.parameter, values[each.parameter], 1)) for each in lists}
     values |= settings_from(source, call, "" if variables_at is None else parameters[variables_at])
     # Each is indexed here. A graph that passes two like tuples through one function may zero the second's items.
     indices = {name: f"[{at}]" * (len(outputs) > 1) for at, name in enumerate(outputs) if name in call.outputs}
     values |= {name: f"out{index}" for name, index in indices.items()}
     gradients = write_backward(source, call, values, {name: f"dout{index}" for name, index in indices.items()})
     filled = _or_zeros_each(source, gradients, values)
-    filled |= by_parameter(lists, filled)
     items = [
         filled.get(name or "") or source.call(zero_gradient, each)
         for name, each in zip(inputs, parameters, strict=True)
