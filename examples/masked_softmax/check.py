@@ -8,8 +8,9 @@ import sys
 
 import mindspore as ms
 import numpy as np
-from ms_ops.testing import check_operator
 from scaled_masked_softmax import masked_softmax
+
+from ms_ops.testing import check_operator
 
 
 def reference(x: np.ndarray, mask: np.ndarray, scale: float = 1.0) -> np.ndarray:

@@ -12,7 +12,7 @@ from mindspore import Tensor
 from .._core.call import Call
 from .._core.schema import Function, Steps
 from .._runtime.source import Source, tuple_of
-from .._runtime.values import by_member, by_parameter, call_by_name, numbered
+from .._runtime.values import by_member, by_parameter, call_by_name, numbered, stop_gradient
 from ._arrays import is_float, to_tensor
 
 # By the name of an input or output. A list's members are "xs[0]" and so on, and an absent tensor has no entry.
@@ -75,7 +75,9 @@ class Program:
         outputs = source.call(forward, *tensors)  # apart, because a call that is differentiated may take another route
         if self._sources:
             inner, places = Source(), list(self._call.outputs)
-            results, wide = inner.call(forward, *tensors), inner.constant(ms.float64 if self._is_double else ms.float32)
+            pairs = zip(self._read, tensors, strict=True)  # Eagerly, `grad` would work out the others' gradients too.
+            passed = [each if name in self._sources else inner.call(stop_gradient, each) for name, each in pairs]
+            results, wide = inner.call(forward, *passed), inner.constant(ms.float64 if self._is_double else ms.float32)
             terms = [f"{results}[{places.index(name)}].astype({wide}) * {each}" for name, each in weights.items()]
             weighted = source.constant(inner.function("weighted", parameters, tuple_of(terms)))
             positions = source.constant(tuple(map(self._read.index, self._sources)))
