@@ -34,17 +34,24 @@ class SameStart(ms.Callback):
 
 
 class PrintLoss(ms.Callback):
-    def __init__(self, job: dict[str, Any]) -> None:
-        self._micro_batches = micro_batches(job)
+    def __init__(self, job: dict[str, Any], runner: Any) -> None:
+        self._micro_batches, self._runner = micro_batches(job), runner
 
     def on_train_step_end(self, run_context: Any) -> None:
         state = run_context.original_args()
+        step = state.cur_step_num + self._runner.initial_step  # which the Trainer reads from a checkpoint
         loss = state.net_outputs[0].asnumpy().mean() / self._micro_batches
-        print(f"step {state.cur_step_num}  loss {loss:.6f}", flush=True)
+        norm = state.net_outputs[4]  # None if the job does not clip
+        clipped = "" if norm is None else f"  gradient norm {norm.asnumpy().mean():.6f}"
+        print(f"step {step}  loss {loss:.6f}{clipped}", flush=True)
 
 
 def micro_batches(job: dict[str, Any]) -> int:
     return job["parallel_config"].get("micro_batch_num", 1) * job["runner_config"].get("gradient_accumulation_steps", 1)
+
+
+def loads_weights(job: dict[str, Any]) -> bool:
+    return bool(job.get("load_checkpoint") or (job.get("checkpoint") or {}).get("load_path"))
 
 
 def write_sequences(path: Path, count: int, model: dict[str, Any]) -> None:
@@ -98,7 +105,10 @@ def main() -> None:
         config = MindFormerConfig(str(path))
         build_context(config)
         is_last_rank = int(os.environ.get("RANK_ID", 0)) == int(os.environ.get("MS_WORKER_NUM", 1)) - 1
-        Trainer(config, callbacks=[SameStart(), PrintLoss(job)] if is_last_rank else [SameStart()]).train()
+        callbacks: list[ms.Callback] = [] if loads_weights(job) else [SameStart()]
+        if is_last_rank:
+            callbacks.append(PrintLoss(job, config.runner_config))
+        Trainer(config, callbacks=callbacks).train()
 
 
 if __name__ == "__main__":

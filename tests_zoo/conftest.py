@@ -17,10 +17,6 @@ _LOGS = tempfile.TemporaryDirectory()
 os.environ["LOCAL_DEFAULT_PATH"] = _LOGS.name
 
 
-def pytest_addoption(parser):
-    parser.addoption("--every-job", action="store_true", help="train every whole job, not only the shipped one")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def counting_library(tmp_path_factory):
     """Comes before the first call of any test, because a primitive remembers its library."""

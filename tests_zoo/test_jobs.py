@@ -1,60 +1,107 @@
-"""Whole jobs under mindformers' Trainer on simulated cards, in float32, with the adapter and without it."""
+"""Whole jobs under mindformers' Trainer on simulated cards: with the adapter, without it, and on one card.
 
-import re
+A split that mindformers ignored would agree too, so each test also finds its features in the call log.
+"""
+
+import functools
 
 import numpy as np
 import pytest
-import yaml
 
-from tests_st.ascend_sim import calls
-from tests_st.harness.launching import ROOT, assert_succeeded, simulate
+from tests_zoo.jobs import (
+    ADAPTER_TOLERANCE,
+    MOE,
+    ONE_CARD_TOLERANCE,
+    RECOMPUTE,
+    ROPE,
+    SHARDED_OPTIMIZER,
+    SHIPPED,
+    STEPS,
+    job_of,
+    train,
+)
 
-STEPS = 8
-# mindformers rounds attention's inputs to half precision even here, so the last bit of a sum can reroute a token.
-TOLERANCE = 2e-3
-SHIPPED = yaml.safe_load((ROOT / "configs/train_zoo.yaml").read_bytes())
-IN_FLOAT32 = {"model": {"model_config": {"compute_dtype": "float32"}}}
-ROPE = {"aclnnRotaryPositionEmbedding", "aclnnRotaryPositionEmbeddingGrad"}
-MOE = {f"aclnnMoeToken{name}{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad")}
-
-# The number of cards, and what differs from the shipped job.
-JOBS = {
-    "pipeline and expert parallelism": (4, {}),
-    "expert parallelism with accumulation": (
-        2,
-        {
-            "parallel_config": {"pipeline_stage": 1, "micro_batch_num": 1},
-            "runner_config": {"gradient_accumulation_steps": 2},
-        },
-    ),
-}
+ATTENTION, ATTENTION_GRAD = "aclnnFlashAttentionScore", "aclnnFlashAttentionScoreGrad"
+MODEL = SHIPPED["model"]["model_config"]
+SEQUENCE, HEADS, LAYERS = MODEL["seq_length"], MODEL["num_attention_heads"], MODEL["num_hidden_layers"]
 
 
-def merged(job, changes):
-    return job | {key: merged(job[key], new) if isinstance(new, dict) else new for key, new in changes.items()}
+@pytest.fixture(scope="module")
+def on_one_card(tmp_path_factory):
+    """By model: mindformers as it is, with nothing split."""
+    folder = tmp_path_factory.mktemp("one_card")
+    return functools.cache(lambda model: train(folder / model, job_of(model), "--without-adapter"))
 
 
-def train(folder, cards, changes, *options):
-    """The losses, and the functions that every rank launched."""
-    folder.mkdir()
-    job = merged(merged(SHIPPED, IN_FLOAT32), changes)
-    (folder / "job.yaml").write_text(yaml.safe_dump(job))
-    program = ROOT / "examples/train_zoo.py", "--config=job.yaml", f"--steps={STEPS}", *options
-    run = simulate(f"--cards={cards}", "--log=log", *program, cwd=folder)
-    assert_succeeded(run)
-    losses = np.array(re.findall(r"step \d+  loss (\S+)", run.stdout), float)
-    assert len(losses) == STEPS, run.stdout
-    launched = [{call.function for call in calls.read(folder / "log", rank)} for rank in range(cards)]
-    return losses, set.intersection(*launched)
+def compared(folder, job, one_card, replacements):
+    """Returns the run with the adapter."""
+    theirs, ours = train(folder / "without", job, "--without-adapter"), train(folder / "with", job)
+    print(f"{ours.distance(theirs):.0e} from the job without the adapter, {ours.distance(one_card):.0e} from one card")
+    assert ours.steps == list(range(1, STEPS + 1))
+    assert ours.distance(theirs) <= ADAPTER_TOLERANCE, (ours, theirs)
+    assert ours.distance(one_card) <= ONE_CARD_TOLERANCE, (ours, one_card)
+    assert ours.losses[-1] < ours.losses[0] - 0.5
+    assert all(replacements <= functions for functions in ours.launched())
+    assert not any((ROPE | MOE) & functions for functions in theirs.launched())
+    assert {call["query"]["dtype"] for call in ours.arguments(ATTENTION)} == {"float32"}
+    return ours
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_the_losses_agree(name, tmp_path, request):
-    if JOBS[name][1] and not request.config.getoption("--every-job"):
-        pytest.skip("a job takes minutes, so only the shipped one runs without --every-job")
-    ours, launched = train(tmp_path / "with", *JOBS[name])
-    theirs, launched_without = train(tmp_path / "without", *JOBS[name], "--without-adapter")
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE)
-    assert ROPE | MOE <= launched and not (ROPE | MOE) & launched_without
-    assert ours[-1] < ours[0] - 0.1
-    assert np.abs(ours[1:] - theirs[:-1]).min() > TOLERANCE, "the control: a run that is one step behind"
+def sizes(run, function, argument, axis):
+    return {call[argument]["shape"][axis] for call in run.arguments(function)}
+
+
+def test_qwen3_moe_with_data_expert_and_pipeline_parallelism(tmp_path, on_one_card):
+    job = job_of("Qwen3-MoE", **SHIPPED["parallel_config"])
+    run = compared(tmp_path, job, on_one_card("Qwen3-MoE"), ROPE | MOE)
+    assert all({"HcclSend", "HcclRecv", "HcclAlltoAllV"} <= functions for functions in run.launched())
+    assert sizes(run, ATTENTION, "query", 0) == {1}
+    assert sizes(run, "aclnnGroupedMatmulV3", "groupList", 0) == {MODEL["num_experts"] // 2}
+
+
+def test_deepseek_v3_with_tensor_and_sequence_parallelism_accumulation_and_a_sharded_optimizer(tmp_path, on_one_card):
+    # Two cards hold each expert. With one, MindSpore loses its gradient: see test_lost_gradient.py.
+    split = {"data_parallel": 2, "model_parallel": 2, "expert_parallel": 2, "use_seq_parallel": True}
+    job = job_of("DeepSeek-V3", SHARDED_OPTIMIZER, accumulation=2, **split)
+    run = compared(tmp_path, job, on_one_card("DeepSeek-V3"), ROPE | MOE)
+    assert all("HcclAlltoAllV" in functions for functions in run.launched())
+    assert sizes(run, ATTENTION, "query", 1) == {HEADS // 2}
+    assert sizes(run, "aclnnRmsNorm", "x", 0) == {SEQUENCE // 2}
+    assert len(run.arguments(ATTENTION_GRAD)) == 2 * len(on_one_card("DeepSeek-V3").arguments(ATTENTION_GRAD))
+    assert updated_elements(run) * 4 == updated_elements(on_one_card("DeepSeek-V3"))
+
+
+def updated_elements(run):
+    """AdamW takes the root of each element of its state."""
+    return sum(np.prod(call["self"]["shape"]) for call in run.arguments("aclnnSqrt") if len(call["self"]["shape"]) > 1)
+
+
+def test_qwen3_with_context_parallelism_recompute_and_a_resume(tmp_path, on_one_card):
+    half = STEPS // 2
+    saving = {
+        "callbacks": [*SHIPPED["callbacks"], {"type": "CheckpointMonitor"}],
+        "checkpoint": {"save_path": "checkpoints", "save_interleaved_steps": half, "no_save_optim": False},
+    }
+    job = functools.partial(job_of, "Qwen3", RECOMPUTE, SHARDED_OPTIMIZER, context_parallel=2)
+    run = compared(tmp_path, job(saving), on_one_card("Qwen3"), ROPE)
+    assert sizes(run, "aclnnRotaryPositionEmbedding", "x", 0) == {SEQUENCE // 2}
+    assert len(run.arguments(ATTENTION)) == 2 * len(run.arguments(ATTENTION_GRAD)) == 2 * LAYERS * STEPS
+
+    saved = tmp_path / "with" / "checkpoints" / f"iteration_{half:08}"
+    resumed = train(tmp_path / "resumed", job({"checkpoint": {"load_path": str(saved), "no_load_optim": False}}))
+    assert resumed.steps == run.steps[half:]
+    np.testing.assert_array_equal([resumed.losses, resumed.norms], [run.losses[half:], run.norms[half:]])
+    assert all(ROPE <= functions for functions in resumed.launched())
+
+
+def test_control_a_missing_gradient_in_the_adapter_is_noticed(tmp_path, on_one_card):
+    wrong = train(tmp_path / "wrong", job_of("Qwen3-MoE"), program="tests_zoo.programs.train_with_a_fault")
+    errors = np.abs(wrong.losses - on_one_card("Qwen3-MoE").losses)
+    print(f"{errors.max():.0e} from the right losses")
+    assert errors[0] <= ADAPTER_TOLERANCE and errors.max() > ONE_CARD_TOLERANCE
+
+
+def test_the_shipped_model_trains_in_bfloat16_with_its_balancing_loss(tmp_path, on_one_card):
+    run = train(tmp_path / "shipped", job_of("Qwen3-MoE", {"model": SHIPPED["model"]}), program="examples.train_zoo")
+    assert {call["tokens"]["dtype"] for call in run.arguments("aclnnMoeTokenPermute")} == {"bfloat16"}
+    np.testing.assert_allclose(run.losses, on_one_card("Qwen3-MoE").losses, rtol=0, atol=0.03)
