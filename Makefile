@@ -70,7 +70,7 @@ train-zoo: install $(ZOO)/.installed
 bench-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)
 
-.PHONY: stress stress-quick test-arm
+.PHONY: stress stress-quick stress-cards test-arm
 NATIVE_STRESS := --no-print-directory --jobs $(shell nproc) --output-sync=line --file tests_stress/native/Makefile
 
 stress-quick: install
@@ -81,7 +81,11 @@ stress-quick: install
 stress: install
 	$(MAKE) $(NATIVE_STRESS) full CALLS='3000 30 3'
 	$(BIN)/python -m pytest tests_stress $(ARGS)
+	$(MAKE) --no-print-directory stress-cards
 	$(BIN)/python -m tests_stress.contention
+
+stress-cards: install $(ZOO)/.installed
+	$(ZOO_PYTHON) -m pytest tests_zoo/stress_eight_cards.py --capture=no
 
 test-arm:
 	$(MAKE) $(NATIVE_STRESS) arm
