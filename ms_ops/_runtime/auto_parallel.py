@@ -15,6 +15,7 @@ from .._core.schema import PLACEHOLDER, Declaration
 from .._core.settings import parse_settings
 from .._core.sharding import Sharding, shard
 from .._core.strategy import Strategy
+from .accumulation import keeping_gradients
 from .collectives import group_of, world
 from .graph import require_parameters
 from .inference import to_mindspore
@@ -60,17 +61,18 @@ def plan(
     call, (rank, size) = resolve(operator, arguments, parse_settings(operator, settings)), world()
     stages, given = ms.get_auto_parallel_context("pipeline_stages"), Strategy.loads(strategy)
     source, parameters, values = start_plan(call, compiled=True)
-    values = cast(source, values, casts.inputs)
     if operator.across_stages and (stages > 1 or _searches_recursively()) and not given.is_given:
         require_parameters(source, call, values)
-        results = write_steps(source, call, operator.across_stages, values)
+        results = write_steps(source, call, operator.across_stages, cast(source, values, casts.inputs))
     elif _searches_recursively():
         call.refuse(
             "MindSpore's search_mode 'recursive_programming' cannot plan an operator that brings its own shard "
             "rule. Use search_mode='sharding_propagation', or parallel_mode='semi_auto_parallel'."
         )
     else:
-        check_numbering(shard(call, given, size // stages))
+        sharding = shard(call, given, size // stages)
+        check_numbering(sharding)
+        values = keeping_gradients(source, sharding, cast(source, values, casts.inputs))
         morph = _morph(
             operator, arguments, tuple(call.settings.values()), strategy, rank, size // stages, operator.revision
         )

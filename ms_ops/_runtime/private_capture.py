@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from mindspore.graph._parse.resources import convert_object_map
 from mindspore.graph.api import _add_flags, _CellGraphExecutor, _JitExecutor
 from mindspore.graph.jit_context import jit_context
+from mindspore.nn import Cell
 from mindspore.rewrite.common.namespace import _subtree_black_list
 from mindspore.rewrite.parsers.assign_parser import AssignParser
 
@@ -23,13 +24,21 @@ def is_tracing() -> bool:
     return jit_context() is not None
 
 
-def current_compilation() -> str | None:
-    """MindSpore's name for the graph that it is compiling, perhaps on another thread."""
-    for innermost in sys._current_frames().values():
-        for frame, _ in traceback.walk_stack(innermost):
-            if frame.f_code in _COMPILERS:
-                return frame.f_locals["phase"]
-    return None
+def _compiler_locals() -> Mapping[str, object]:
+    """Those of the call that is compiling a graph, perhaps on another thread."""
+    frames = (frame for innermost in sys._current_frames().values() for frame, _ in traceback.walk_stack(innermost))
+    return next((frame.f_locals for frame in frames if frame.f_code in _COMPILERS), {})
+
+
+def current_compilation() -> object:
+    """MindSpore's name for the graph that it is compiling."""
+    return _compiler_locals().get("phase")
+
+
+def cell_being_compiled() -> Cell | None:
+    names = _compiler_locals()
+    cell = names.get("obj", getattr(names.get("self"), "obj", None))
+    return cell if isinstance(cell, Cell) else None
 
 
 def indivisible(function: _Function) -> _Function:

@@ -24,15 +24,17 @@ class Network(nn.Cell):
     @ms.lazy_inline
     def __init__(self):
         super().__init__(auto_prefix=False)
-        self.weights = ms.ParameterTuple([ones(name) for name in ("tuples", "layouts", "ours")])
+        self.weights = ms.ParameterTuple([ones(name) for name in ("tuples", "layouts", "ours", "ours, cast")])
         layout = ms.Layout((2,), ("cards",))("None", "cards")
         self.by_tuples, self.by_layouts = ops.Add().shard((STRATEGY, STRATEGY)), ops.Add().shard((layout, layout))
         self.add_n = ms_ops.nn.AddN().shard((STRATEGY,))
+        self.add_n_in_half = ms_ops.nn.AddN().shard((STRATEGY,))
         self.total = ops.ReduceSum().shard(((1, 1),))
 
     def construct(self, x):
         x = self.by_layouts(self.by_tuples(x, self.weights[0]), self.weights[1])
-        return self.total(self.add_n((x, self.weights[2])))
+        x = self.add_n((x, self.weights[2])).astype(ms.float16)
+        return self.total(self.add_n_in_half((x, self.weights[3].astype(ms.float16))).astype(ms.float32))
 
 
 class Step(nn.Cell):
