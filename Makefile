@@ -55,15 +55,15 @@ PACKAGES_OF = $$($(1)/bin/python -c 'import sysconfig; print(sysconfig.get_path(
 # mindformers' dependencies are large: compile only the modules that are imported, and keep those.
 ZOO_PYTHON := PYTHONDONTWRITEBYTECODE= $(ZOO)/bin/python
 
-$(ZOO)/.installed: tests_zoo/requirements.txt tests_zoo/requirements-no-deps.txt | $(VENV)/.installed
+$(ZOO)/.installed: tests_st/zoo/requirements.txt tests_st/zoo/requirements-no-deps.txt | $(VENV)/.installed
 	$(BIN)/python -m venv --without-pip $(ZOO)
 	printf '%s\n' "$(call PACKAGES_OF,$(VENV))" "$(CURDIR)" > "$(call PACKAGES_OF,$(ZOO))/main.pth"
-	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts --requirement tests_zoo/requirements.txt
-	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-deps --requirement tests_zoo/requirements-no-deps.txt
+	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts --requirement tests_st/zoo/requirements.txt
+	$(ZOO_PYTHON) -m pip install --quiet --no-compile --no-deps --requirement tests_st/zoo/requirements-no-deps.txt
 	touch $@
 
 test-zoo: install $(ZOO)/.installed
-	$(ZOO_PYTHON) -m pytest tests_zoo --numprocesses 2 --dist loadfile $(ARGS)
+	$(ZOO_PYTHON) -m pytest tests_st/zoo --numprocesses 2 --dist loadfile $(ARGS)
 
 train-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m ms_ops.sim --cards 4 --rank-memory 1.5 examples/train_zoo.py $(ARGS)
@@ -72,21 +72,21 @@ bench-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)
 
 .PHONY: stress stress-quick stress-cards test-arm
-NATIVE_STRESS := --no-print-directory --jobs $(shell nproc) --output-sync=line --file tests_stress/native/Makefile
+NATIVE_STRESS := --no-print-directory --jobs $(shell nproc) --output-sync=line --file tests_st/stress/native/Makefile
 
 stress-quick: install
 	$(MAKE) $(NATIVE_STRESS) quick
-	$(BIN)/python -m pytest tests_stress -m 'not full' --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest tests_st/stress -m 'not full' --numprocesses 2 --dist loadfile $(ARGS)
 
 # One test at a time, as those on large tensors take 15 GiB.
 stress: install
 	$(MAKE) $(NATIVE_STRESS) full CALLS='3000 30 3'
-	$(BIN)/python -m pytest tests_stress $(ARGS)
+	$(BIN)/python -m pytest tests_st/stress $(ARGS)
 	$(MAKE) --no-print-directory stress-cards
-	$(BIN)/python -m tests_stress.contention
+	$(BIN)/python -m tests_st.stress.contention
 
 stress-cards: install $(ZOO)/.installed
-	$(ZOO_PYTHON) -m pytest tests_zoo/stress_eight_cards.py --capture=no
+	$(ZOO_PYTHON) -m pytest tests_st/zoo/stress_eight_cards.py --capture=no
 
 test-arm:
 	$(MAKE) $(NATIVE_STRESS) arm

@@ -26,7 +26,7 @@ def _build(model: str, is_on: bool, size: dict[str, int]) -> float:
     """Compiles the step, and returns its loss."""
     sys.stdout = open(os.devnull, "w")  # mindformers' log
     import ms_ops.adapters.mindformers
-    from tests_zoo.models import Size, training_step
+    from tests_st.zoo.models import Size, training_step
 
     if is_on:
         ms_ops.adapters.mindformers.enable()

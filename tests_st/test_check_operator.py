@@ -395,3 +395,8 @@ def test_a_dimension_that_no_sample_can_split_is_reported():
 def test_bad_arguments_are_refused(changes, error, words):
     with pytest.raises(error, match=words):
         testing.check_operator(**{"operator": rms_norm, "samples": [norm_sample()], **changes})
+
+
+def test_our_operators_need_no_reference():
+    """The body of this one cannot run on CPU."""
+    testing.check_operator(ms_ops.moe_token_permute, [{"tokens": normal(2, 4), "indices": np.int32([1, 0])}], **EAGER)

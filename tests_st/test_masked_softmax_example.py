@@ -67,3 +67,9 @@ def test_rows_past_the_limit_take_the_detour(tmp_path):
     (tmp_path / "long.py").write_text(LONG_ROWS)
     assert_succeeded(simulate("--log", tmp_path / "log", "--stand-ins", STAND_INS, tmp_path / "long.py", EXAMPLE))
     assert launched_shapes(tmp_path / "log") == {(function, (1, 1, 1, 4096)) for function in OUTPUTS}
+
+
+def test_it_passes_check_operator_on_the_simulator(tmp_path):
+    run = simulate("--log", tmp_path / "log", "--stand-ins", STAND_INS, EXAMPLE / "check.py", cwd=tmp_path)
+    assert_succeeded(run)
+    assert {function for function, _ in launched_shapes(tmp_path / "log")} == set(OUTPUTS)

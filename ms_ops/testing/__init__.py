@@ -10,13 +10,14 @@ import mindspore as ms
 import numpy as np
 
 from .._core.call import Call, NotATensor, TensorSpec, resolve
-from .._core.registry import declaration_of
+from .._core.registry import OWN_NAMESPACE, declaration_of
 from .._core.schema import Declaration, Function
 from .._core.settings import parse_settings
 from ._arrays import dtype_of, offset, strided, transposed
 from ._program import Arrays, Program
 from ._splits import check_split, splittable
 from ._trial import Problem, Trial, errors_as_problems
+from .cases import families
 
 __all__ = ["check_operator", "CHECKS"]
 
@@ -54,7 +55,7 @@ def check_operator(
         samples: The arguments of each call by name: NumPy arrays or Tensors, lists of them, and settings. Keep them
             small, as finite differences take two evaluations for each element of an input of up to 1024.
         reference: The right answer in NumPy. It takes a sample's arguments, with floats as float64, and returns what
-            the operator does. By default the body is believed, and so is its gradient.
+            the operator does. By default the body is believed, and so is its gradient. Ours bring their own.
         checks: Some of "eager", "splits", "views", "jit", "graph" and "dynamic shapes".
         gradients: The inputs whose gradients are checked. By default, all that are floats.
         tolerance: The error allowed, relative to an element plus the root mean square of its tensor. By default that
@@ -91,6 +92,9 @@ def check_operator(
     samples = [] if isinstance(samples, Mapping) else list(samples)
     if not samples or not checks or calls < 1:
         raise ValueError("check_operator: it needs a list of at least one sample, at least one check, and calls >= 1")
+    if reference is None and declaration.name.startswith(OWN_NAMESPACE):  # whose bodies are written for Ascend
+        tables = (table for family in families().values() for table in family.OPERATORS)
+        reference = next((each.reference for each in tables if OWN_NAMESPACE + each.name == declaration.name), None)
     trials = [
         Trial(operator, *_read(declaration, each), each, reference, gradients, tolerance, cast_to) for each in samples
     ]

@@ -13,6 +13,7 @@ from mindspore import Tensor
 
 from .._core.call import Call
 from .._core.schema import Function, Steps
+from .._runtime.private_api import wait_for_eager_calls
 from ._arrays import cast, dtype_of, is_float, to_tensor, widen
 from ._program import Arrays, Outcome, Program
 
@@ -37,6 +38,8 @@ def errors_as_problems(fix: str) -> Iterator[None]:
     except Problem:
         raise
     except Exception as error:
+        with contextlib.suppress(Exception):  # Or the calls that are still queued would fail the next check.
+            wait_for_eager_calls()
         raise Problem(f"{type(error).__name__}: {error}", fix) from error
 
 
@@ -197,7 +200,8 @@ class Point:
 
     @functools.cached_property
     def _gradients_of_the_body(self) -> Arrays:
-        with contextlib.suppress(Exception):  # An operator with a backward function needs no differentiable body.
+        # An operator with a backward function needs no differentiable body.
+        with contextlib.suppress(Problem), errors_as_problems(""):
             return self.trial.run_body(self.arrays, self.weights).gradients
         return {}
 

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 import pytest
 
-from tests_zoo.jobs import (
+from tests_st.zoo.jobs import (
     ADAPTER_TOLERANCE,
     MOE,
     ONE_CARD_TOLERANCE,
@@ -95,7 +95,7 @@ def test_qwen3_with_context_parallelism_recompute_and_a_resume(tmp_path, on_one_
 
 
 def test_control_a_missing_gradient_in_the_adapter_is_noticed(tmp_path, on_one_card):
-    wrong = train(tmp_path / "wrong", job_of("Qwen3-MoE"), program="tests_zoo.programs.train_with_a_fault")
+    wrong = train(tmp_path / "wrong", job_of("Qwen3-MoE"), program="tests_st.zoo.programs.train_with_a_fault")
     errors = np.abs(wrong.losses - on_one_card("Qwen3-MoE").losses)
     print(f"{errors.max():.0e} from the right losses")
     assert errors[0] <= ADAPTER_TOLERANCE and errors.max() > ONE_CARD_TOLERANCE

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from tests_zoo.jobs import MOE, ONE_CARD_TOLERANCE, RECOMPUTE, ROPE, SHARDED_OPTIMIZER, SHIPPED, job_of, train
+from tests_st.zoo.jobs import MOE, ONE_CARD_TOLERANCE, RECOMPUTE, ROPE, SHARDED_OPTIMIZER, SHIPPED, job_of, train
 
 GB = 10**9
 

@@ -45,7 +45,7 @@ def losses_in_pytorch(steps):
 
 
 def test_a_torch_style_module_trains_under_msadapter_as_in_pytorch():
-    run = python("-m", "tests_zoo.programs.torch_style", timeout=120)
+    run = python("-m", "tests_st.zoo.programs.torch_style", timeout=120)
     assert_succeeded(run)
     report = json.loads(run.stdout.splitlines()[-1])
     np.testing.assert_allclose(report["losses"], list(losses_in_pytorch(10)), rtol=1e-4)

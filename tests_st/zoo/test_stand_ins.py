@@ -15,7 +15,7 @@ CONTROLS = {"wrong value": "output 0", "wrong gradient": "gradient 0"}
 
 def launch(directory, pattern):
     return simulate(
-        f"--log={directory}", "-m", "tests_zoo.stand_ins", directory / "failures.json", pattern, timeout=180
+        f"--log={directory}", "-m", "tests_st.zoo.stand_ins", directory / "failures.json", pattern, timeout=180
     )
 
 

@@ -1,6 +1,6 @@
 # Builds and runs the native stress programs. Run it from the checkout's root, as the main Makefile does.
 OUT := build/stress
-HERE := tests_stress/native
+HERE := tests_st/stress/native
 CPU := custom_kernels/cpu
 INCLUDE := custom_kernels/include
 SEED ?= 1

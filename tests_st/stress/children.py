@@ -11,6 +11,8 @@ CPUS = sorted(os.sched_getaffinity(0))
 
 
 def report_of(program, *arguments, timeout=300, **variables):
-    run = python("-m", f"tests_stress.programs.{program}", *arguments, timeout=timeout, environment=CLEAN | variables)
+    run = python(
+        "-m", f"tests_st.stress.programs.{program}", *arguments, timeout=timeout, environment=CLEAN | variables
+    )
     assert_succeeded(run)
     return json.loads(run.stdout.splitlines()[-1])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests_stress.children import report_of
+from tests_st.stress.children import report_of
 
 ALLOCATOR_NOISE = 4 << 20
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests_st.harness.launching import assert_succeeded, python
-from tests_stress.children import CLEAN, CPUS, report_of
+from tests_st.stress.children import CLEAN, CPUS, report_of
 
 
 def threads(cpus=CPUS, **variables):
@@ -30,7 +30,7 @@ def test_local_workers_share_the_cores(two_cpus, scheduler):
 
 @pytest.mark.full
 def test_workers_of_a_real_msrun_share_the_cores(two_cpus):
-    program = "-m", "tests_stress.programs.thread_count", *two_cpus
+    program = "-m", "tests_st.stress.programs.thread_count", *two_cpus
     run = python("-m", "tests_st.distributed.msrun", 2, 200, *program, environment=CLEAN)
     assert_succeeded(run)
     assert run.stdout.count('"threads": 1,') == 2, run.stdout

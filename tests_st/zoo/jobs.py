@@ -98,7 +98,7 @@ class Run:
         return np.abs([self.losses - other.losses, self.norms - other.norms]).max()
 
 
-def train(folder, job, *options, program="tests_zoo.programs.train_in_float32"):
+def train(folder, job, *options, program="tests_st.zoo.programs.train_in_float32"):
     folder.mkdir()
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     command = "-m", program, "--config=job.yaml", f"--steps={STEPS}", *options

@@ -9,8 +9,7 @@ import pytest
 
 import ms_ops.adapters.mindformers
 from ms_ops._runtime import native
-
-ROOT = Path(__file__).resolve().parent.parent
+from tests_st.harness.launching import ROOT
 
 # mindformers starts a log as it is imported, by default in the current directory.
 _LOGS = tempfile.TemporaryDirectory()

@@ -4,7 +4,7 @@ from mindspore import ops
 
 import ms_ops
 from examples import train_zoo
-from tests_zoo.programs.train_in_float32 import attention_in_float32
+from tests_st.zoo.programs.train_in_float32 import attention_in_float32
 
 
 def unpermute_without_a_gradient_for_probs(rows, order, probs):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests_stress.children import report_of
+from tests_st.stress.children import report_of
 
 ANSWERS = {
     "int32 id": [2, 3, 1],

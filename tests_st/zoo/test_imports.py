@@ -4,7 +4,7 @@ from tests_st.harness.launching import assert_succeeded, python
 
 
 def test_importing_ms_ops_loads_no_model_library_and_patches_nothing():
-    run = python("-m", "tests_zoo.programs.imports", timeout=120)
+    run = python("-m", "tests_st.zoo.programs.imports", timeout=120)
     assert_succeeded(run)
     report = json.loads(run.stdout.splitlines()[-1])
     assert "ms_ops" in report["loaded"]
