@@ -70,6 +70,6 @@ def test_rows_past_the_limit_take_the_detour(tmp_path):
 
 
 def test_it_passes_check_operator_on_the_simulator(tmp_path):
-    run = simulate("--log", tmp_path / "log", "--stand-ins", STAND_INS, EXAMPLE / "check.py", cwd=tmp_path)
+    run = simulate("--log", tmp_path / "log", "--stand-ins", STAND_INS, EXAMPLE / "check.py", "Ascend", cwd=tmp_path)
     assert_succeeded(run)
     assert {function for function, _ in launched_shapes(tmp_path / "log")} == set(OUTPUTS)
