@@ -145,6 +145,18 @@ def resolve(operator: Declaration, arguments: Sequence[Argument], settings: Sequ
     return call
 
 
+def check_results(call: Call, results: Sequence[Argument], dtypes: bool = True) -> None:
+    """Kernels, graphs and shard rules believe the declaration, so a body must not say otherwise."""
+    for (name, (dtype, shape)), got in zip(call.outputs.items(), results, strict=True):
+        fits = isinstance(got, TensorSpec) and (got.dtype == dtype or not dtypes)
+        if fits and isinstance(got, TensorSpec) and shape is not None and got.shape is not None:
+            sizes = zip(shape, got.shape, strict=False)
+            fits = len(shape) == len(got.shape) and all(None in pair or pair[0] == pair[1] for pair in sizes)
+        if not fits:
+            found = f"{got.dtype} of shape {got.shape}" if isinstance(got, TensorSpec) else got
+            call.refuse(f"{name} is declared as {dtype} of shape {shape}, but the body returned {found}")
+
+
 def shape_of(dims: Sequence[Dim], sizes: Mapping[str, int]) -> Shape:
     return tuple(sizes.get(dim) if isinstance(dim, str) else dim for dim in dims)
 

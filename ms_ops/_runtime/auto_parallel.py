@@ -22,7 +22,7 @@ from .inference import to_mindspore
 from .layouts import layout_of
 from .local import write_share
 from .numbering import check_numbering
-from .private_api import Planner, dtype_of, tensor_type, tensors_are_already_local
+from .private_api import dtype_of, tensor_type, tensors_are_already_local
 from .source import Source
 from .steps import write_steps
 from .values import (
@@ -37,6 +37,7 @@ from .values import (
     settings_from,
     start_plan,
     variables_as_a_tensor,
+    verified,
 )
 
 
@@ -160,25 +161,12 @@ def _write_summed(source: Source, sharding: Sharding, rank: int, cards: int, val
         name: axes for name in call.outputs if (axes := sharding.partial[name]) and 0 not in sharding.local_shapes[name]
     }
     if sums or sharding.windows:
-
-        def if_sliced(options: None, settings: object, arguments: Sequence[TensorSpec]) -> Plan:
-            _check_sliced(sharding, arguments)
-            return _unchanged
-
-        lead = next(iter(call.inputs))
-        check = source.call(
-            Planner("if_sliced", if_sliced, if_sliced), "None", "()", *(values[name] for name in call.inputs)
-        )
-        values = values | {lead: source.let(f"{check}({values[lead]})")}
+        values = verified(source, values, call.inputs, functools.partial(_check_sliced, sharding))
     results = write_share(source, sharding, rank - first, values)
     for name, axes in sums.items():
         group = group_of(tuple(first + each for each in sharding.mesh.peers(rank - first, axes)))
         results[name] = source.call(ops.AllReduce(group=group), results[name])
     return results
-
-
-def _unchanged(tensor: ms.Tensor) -> ms.Tensor:
-    return tensor
 
 
 def _check_sliced(sharding: Sharding, arguments: Sequence[TensorSpec]) -> None:

@@ -90,7 +90,8 @@ def _primitive(
         members = [[each for each in declared if each.parameter == name] for name in parameters]
         taken = [slot for each in members for slot in [slots.get(member.name, -1) for member in each] or [-1]]
         lengths = [len(each) for each in members if each and each[0].is_list]
-        return {f"{side}_slots": taken, f"{side}_list_lengths": [0, *lengths]}
+        # Every attribute slows an eager call, because MindSpore builds a cache key from them all.
+        return {f"{side}_slots": taken} | ({f"{side}_list_lengths": [0, *lengths]} if lengths else {})
 
     attributes = {"kernel": kernel.name, "label": call.operator.label} | bound(
         "input", kernel.inputs, call.declared_inputs

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mindspore import Parameter, Tensor
 
-from .._core.call import Argument, Call, NotATensor, TensorSpec, resolve
+from .._core.call import Argument, Call, NotATensor, TensorSpec, check_results, resolve
 from .._core.precision import Precision, cast_arguments
 from .._core.routes import body_route
 from .._core.schema import Declaration, Function
@@ -100,29 +100,17 @@ def _plan(
 
 
 def _verified_once(call: Call, run: Function) -> Function:
-    """Kernels, graphs and shard rules believe the declaration, so a body must not say otherwise."""
     is_verified = False
 
     def verified(*tensors: Tensor) -> object:
         nonlocal is_verified
         results: Sequence[object] = run(*tensors)  # type: ignore[assignment]
         if not is_verified:
-            for (name, spec), got in zip(call.outputs.items(), arguments_of(results), strict=True):
-                if not _fits(got, spec):
-                    call.refuse(
-                        f"{name} is declared as {spec.dtype} of shape {spec.shape}, but the body returned {got}"
-                    )
+            check_results(call, arguments_of(results))
             is_verified = True
         return results
 
     return verified
-
-
-def _fits(got: Argument, declared: TensorSpec) -> bool:
-    if not isinstance(got, TensorSpec) or got.dtype != declared.dtype:
-        return False
-    sizes, wanted = got.shape or (), declared.shape or ()
-    return len(sizes) == len(wanted) and all(each in (None, size) for each, size in zip(wanted, sizes, strict=True))
 
 
 def _described(tensors: Sequence[object]) -> _Described:

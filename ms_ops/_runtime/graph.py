@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mindspore import Parameter, ops
 
-from .._core.call import Argument, Call, TensorSpec, resolve
+from .._core.call import Argument, Call, TensorSpec, check_results, resolve
 from .._core.dimensions import ANY_AXES, TextRule
 from .._core.precision import Precision, cast_arguments
 from .._core.routes import empty_route
@@ -19,7 +19,7 @@ from .private_api import device_target
 from .routing import report, route_of, write_route
 from .source import Source
 from .steps import write_steps
-from .values import Plan, Values, cast, depend, returned, start_plan
+from .values import Plan, Values, cast, depend, returned, start_plan, verified
 
 _reshape = ops.Reshape()
 
@@ -94,6 +94,8 @@ def _write(source: Source, call: Call, values: Values, takes_detours: bool = Tru
         results = dynamic.unless_empty(source, call, values, launch, when_empty)
     else:
         results = launch()
+    if route.kind == "body" and not call.written:  # Its dtypes may be those that amp has chosen.
+        results = verified(source, results, call.outputs, functools.partial(check_results, call, dtypes=False))
     if not has_gradient(call):
         return results
     if operator.backward:  # which a bare primitive has as its bprop, if it takes every tensor

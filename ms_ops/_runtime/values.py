@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mindspore import int64, ops
 
-from .._core.call import Call
+from .._core.call import Argument, Call
 from .._core.schema import PLACEHOLDER, Declaration, DeclaredInput, DeclaredOutput, Function, Steps
 from .._core.settings import UNKNOWN
 from .private_api import Planner, dtype_of, tensor_to_tuple, tuple_to_tensor
@@ -133,3 +133,21 @@ def call_planner(
 ) -> str:
     plan = source.call(planner, options, tuple_of(settings), *tensors)
     return source.let(f"{plan}({', '.join([*tensors, *settings])})")
+
+
+def verified(source: Source, values: Values, names: Iterable[str], check: Callable[..., None]) -> Values:
+    """Has `check` see the dtypes and shapes of these tensors while the graph compiles."""
+
+    def plan(options: None, settings: object, arguments: Sequence[Argument]) -> Plan:
+        check(arguments)
+        return _unchanged
+
+    first, *others = names
+    unchanged = source.call(
+        Planner("verify", plan, plan), "None", "()", values[first], *map(values.__getitem__, others)
+    )
+    return values | {first: source.let(f"{unchanged}({values[first]})")}
+
+
+def _unchanged(tensor: object) -> object:
+    return tensor

@@ -209,14 +209,15 @@ def test_a_bad_call_is_refused(call, error, message, mode):
         run(function, mode, values(2, 3))
 
 
-def test_a_body_that_contradicts_its_rule_is_refused():
-    @library.operator("outsider::contradicts", "x[a b] -> y[a b]")
+@every_mode
+def test_a_body_that_contradicts_its_rule_is_refused(mode):
+    @library.operator(f"outsider::contradicts_{mode}", "x[a b] -> y[a b]")
     def transposed(x: Tensor) -> Tensor:
         return x.T
 
     for _ in range(2):
         with pytest.raises(ValueError, match=r"y is declared as float32 of shape \(2, 3\), but the body returned"):
-            transposed(Tensor(values(2, 3)))
+            run(transposed, mode, values(2, 3))
 
 
 @pytest.mark.parametrize("mode", ["pynative", "jit"])
