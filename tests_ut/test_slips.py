@@ -5,7 +5,7 @@ import itertools
 import pytest
 from mindspore import Tensor
 
-from ms_ops import library
+from ms_ops import library, parallel
 from ms_ops.library import Input, Output, Rule, Setting
 
 RULE = "x[... h], gamma[h] -> y[... h]"
@@ -48,6 +48,7 @@ def declare(rule=RULE, function=body, name=None, **options):
         ({"rule": "x[... h], gamma[h] -> y[...]", "split": ["h"]}, "the output y lacks.*list it in summed"),
         ({"rule": "x[... 2*h], gamma[h] -> y[... h]", "split": ["h"]}, "not contiguous"),
         ({"rule": "x[h h], gamma[h] -> y[h]", "split": ["h"]}, "x has it twice"),
+        ({"rule": "x[h], gamma[h] -> y[h m]", "split": ["m"], "check": print}, "'m' cannot be split, because no input"),
         ({"rule": "x[... h], gama[h] -> y[... h]"}, "the rule names 'gama'"),
         ({"rule": "x[... h] -> y[... h]"}, "no dimensions for the tensor gamma"),
         ({"rule": "x[... h], gamma[h] -> y[... g]"}, "gives the size of the dimension 'g'"),
@@ -110,3 +111,12 @@ def right_backward(dy, x):
 def test_in_an_addition(add, message):
     with pytest.raises(ValueError, match=rf"^slips::op\d+: .*{message}"):
         add(declare())
+
+
+def test_a_rule_that_is_a_function_cannot_split_what_no_input_has():
+    """Every card would compute all of it, and pass that off as its part."""
+    rule = Rule({"x": ["h"], "gamma": ["h"], "y": ["h", "m"]}, split=["h", "m"])
+    operator = declare(lambda call: rule, outputs={"y": Output()}, check=lambda call: call.sizes.update(m=4))
+    assert parallel.infer_layout(operator, [(6,), (6,)], None, [(2, 1)]).local_output_shapes == ((3, 4),)
+    with pytest.raises(ValueError, match=r"axis 1 \(m\) of y must be whole on every card"):
+        parallel.infer_layout(operator, [(6,), (6,)], None, [(1, 2)])

@@ -154,7 +154,8 @@ def check_results(call: Call, results: Sequence[Argument], dtypes: bool = True) 
             fits = len(shape) == len(got.shape) and all(None in pair or pair[0] == pair[1] for pair in sizes)
         if not fits:
             found = f"{got.dtype} of shape {got.shape}" if isinstance(got, TensorSpec) else got
-            call.refuse(f"{name} is declared as {dtype} of shape {shape}, but the body returned {found}")
+            fix = "Correct the body or the rule, or give the dtype in outputs=."
+            call.refuse(f"{name} is declared as {dtype} of shape {shape}, but the body returned {found}. {fix}")
 
 
 def shape_of(dims: Sequence[Dim], sizes: Mapping[str, int]) -> Shape:

@@ -120,6 +120,9 @@ class TextRule:
         if fixed := [name for name in whole if any(name in names for names in self._listed.values())]:
             raise ValueError(f"{fixed[0]!r} cannot be split, because a setting gives its size")
         dims = {name: [word.partition("?")[0] for word in words] for name, words in self.inputs.items()}
+        made = names_in(word for words in self.outputs.values() for word in words) - names_in(sum(dims.values(), []))
+        if derived := [name for names in self._listed.values() for name in names if name in made]:
+            raise ValueError(f"{derived[0]!r} cannot be split, because no input has it")
         dims |= {name: [word for word in words if "?" not in word] for name, words in self.outputs.items()}
         check_rule(Rule(dims, **self._listed), outputs)  # type: ignore[arg-type]
 

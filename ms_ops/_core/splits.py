@@ -62,6 +62,8 @@ def is_whole(rule: Rule, dim: Dim) -> bool:
 def _agreed(call: Call, strategy: Strategy) -> dict[str, Any]:
     rule, same = call.rule, _same_dims(call, strategy.per_rank)
     first: dict[str, _Claim] = {}
+    # A rank learns its part of a dimension only from an input, or as a window.
+    learnable = {same.get(str(dim), dim) for name in call.inputs for dim in rule.dims[name]} | {rule.windowed}
     for claim in _claims(call, strategy):
         if not isinstance(claim.dim, str):
             if claim.is_split:
@@ -69,7 +71,8 @@ def _agreed(call: Call, strategy: Strategy) -> dict[str, Any]:
                 call.refuse(f"{claim} has {size}, but is {claim.how}. Leave it unsplit.")
             continue
         dim = same.get(claim.dim, claim.dim)
-        if claim.is_split and is_whole(rule, dim) and not (strategy.per_rank and dim in rule.per_rank):
+        may_split = (dim in learnable and not is_whole(rule, dim)) or (strategy.per_rank and dim in rule.per_rank)
+        if claim.is_split and not may_split:
             fix = "Split another axis."
             if dim in rule.per_rank:
                 fix = "Split another axis, or pass per_rank=True to the Cell for a separate call on each rank."
