@@ -1,9 +1,8 @@
 """The benchmark's settings. configs/bench.yaml explains each key."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import pydantic
 import yaml
 
 from ms_ops.testing.cases import families
@@ -11,23 +10,16 @@ from ms_ops.testing.cases import families
 from .case import ITEM_BYTES, Case
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(pydantic.BaseModel, frozen=True, strict=True, extra="forbid"):
     dtypes: list[str]
-    rounds: int
+    rounds: pydantic.PositiveInt
     slow_seconds: float
-    alone_above_mb: int
-    sizes: dict[str, dict[str, list[dict[str, Any]]]]
+    alone_above_mb: pydantic.PositiveInt
+    sizes: dict[str, dict[str, list[dict[str, object]]]]
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.dtypes, list) or not self.dtypes or not set(self.dtypes) <= set(ITEM_BYTES):
+    def model_post_init(self, context: object) -> None:
+        if not self.dtypes or not set(self.dtypes) <= set(ITEM_BYTES):
             raise ValueError(f"dtypes must list some of {', '.join(ITEM_BYTES)}, got {self.dtypes!r}")
-        _check_count("rounds", self.rounds)
-        _check_count("alone_above_mb", self.alone_above_mb)
-        if type(self.slow_seconds) not in (int, float):
-            raise ValueError(f"slow_seconds must be a number, got {self.slow_seconds!r}")
-        if not isinstance(self.sizes, dict) or not all(isinstance(scale, dict) for scale in self.sizes.values()):
-            raise ValueError(f"sizes must map each scale to families and their sizes, got {self.sizes!r}")
 
     def cases(self, scale: str) -> list[Case]:
         if scale not in self.sizes:
@@ -37,24 +29,18 @@ class Config:
         for family, sizes in self.sizes[scale].items():
             if family not in modules:
                 raise ValueError(f"unknown family {family!r}; the families are {', '.join(modules)}")
-            if not isinstance(sizes, list) or not all(isinstance(size, dict) for size in sizes):
-                raise ValueError(f"sizes.{scale}.{family} must be a list of mappings, got {sizes!r}")
             make_cases = modules[family].benchmarks
             for size in sizes:
                 for key, value in size.items():
-                    if make_cases.__annotations__.get(key) is int:
-                        _check_count(f"sizes.{scale}.{family}.{key}", value)
+                    if make_cases.__annotations__.get(key) is int and (type(value) is not int or value < 1):
+                        raise ValueError(f"sizes.{scale}.{family}.{key} must be a positive whole number, got {value!r}")
                 found.extend(make_cases(**size))
         return found
 
 
 def load_config(path: Path) -> Config:
-    settings = yaml.safe_load(path.read_bytes())
-    if not isinstance(settings, dict):
-        raise ValueError(f"the file must hold the keys {', '.join(Config.__annotations__)}")
-    return Config(**settings)
-
-
-def _check_count(name: str, value: object) -> None:
-    if type(value) is not int or value < 1:
-        raise ValueError(f"{name} must be a positive whole number, got {value!r}")
+    try:
+        return Config.model_validate(yaml.safe_load(path.read_bytes()))
+    except pydantic.ValidationError as error:
+        faults = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+        raise ValueError("; ".join(f"{key!r}: {words}" if key else words for key, words in faults)) from None
