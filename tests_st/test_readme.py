@@ -23,7 +23,8 @@ def test_the_usage_example_runs(tmp_path):
 
 def test_every_link_in_the_docs_leads_to_a_file():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text())]
+    prose = {page: re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL) for page in pages}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https:|#)([^)#]+)", prose[page])]
     assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
 
 
