@@ -17,7 +17,6 @@ from ._arrays import dtype_of, offset, strided, transposed
 from ._program import Arrays, Program
 from ._splits import check_split, splittable
 from ._trial import Problem, Trial, errors_as_problems
-from .cases import families
 
 __all__ = ["check_operator", "CHECKS"]
 
@@ -93,6 +92,8 @@ def check_operator(
     if not samples or not checks or calls < 1:
         raise ValueError("check_operator: it needs a list of at least one sample, at least one check, and calls >= 1")
     if reference is None and declaration.name.startswith(OWN_NAMESPACE):  # whose bodies are written for Ascend
+        from .cases import families  # only now, to keep `import ms_ops` quick
+
         tables = (table for family in families().values() for table in family.OPERATORS)
         reference = next((each.reference for each in tables if OWN_NAMESPACE + each.name == declaration.name), None)
     trials = [
