@@ -9,7 +9,8 @@ from ms_ops.adapters.mindformers import rope
 
 from .models import MODELS, Size, training_step
 
-ROPE = {"rope": 2, "rope_grad": 2}  # the one layer's queries and keys
+# The one layer's queries and keys. The tables are constants, so there is no "rope_table_grad".
+ROPE = {"rope": 2, "rope_full_grad": 2}
 MOE = {"moe_permute": 1, "moe_combine": 2, "moe_combine_grad": 1}
 
 
