@@ -77,3 +77,4 @@ def test_outsiders_operators_on_two_cards():
     assert len(reports) == 2
     for errors in reports:
         assert errors["on_shards"] < 1e-5 and errors["graph"] < 1e-5 and errors["control"] > 0.1, errors
+        assert errors["1 and 1.0"] < 1e-5, errors

@@ -59,7 +59,8 @@ def plan(
     strategy: str | None,
 ) -> Plan:
     arguments, casts = cast_arguments(operator, arguments, precision)
-    call, (rank, size) = resolve(operator, arguments, parse_settings(operator, settings)), world()
+    parsed = parse_settings(operator, settings)
+    call, (rank, size) = resolve(operator, arguments, parsed), world()
     stages, given = ms.get_auto_parallel_context("pipeline_stages"), Strategy.loads(strategy)
     source, parameters, values = start_plan(call, compiled=True)
     if operator.across_stages and (stages > 1 or _searches_recursively()) and not given.is_given:
@@ -74,9 +75,7 @@ def plan(
         sharding = shard(call, given, size // stages)
         check_numbering(sharding)
         values = keeping_gradients(source, sharding, cast(source, values, casts.inputs))
-        morph = _morph(
-            operator, arguments, tuple(call.settings.values()), strategy, rank, size // stages, operator.revision
-        )
+        morph = _morph(operator, arguments, parsed, strategy, rank, size // stages, operator.revision)
         scalars = _scalars(call)
         inputs = [
             source.call(ops.expand_dims, values[name], "0") if name in scalars else values[name] for name in call.inputs

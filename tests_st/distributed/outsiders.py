@@ -22,6 +22,16 @@ def doubled(xs: list[Tensor]) -> tuple[Tensor, ...]:
     return xs[0] * 2, xs[1] * 2
 
 
+@library.operator("outsider::by_kind", "x[...] -> y[...]", split=["..."])
+def by_kind(x: Tensor, number: int | float) -> Tensor:
+    return x * (2 if isinstance(number, int) else 3)
+
+
+class BothKinds(nn.Cell):
+    def construct(self, x):
+        return by_kind(by_kind(x, 1), 1.0).sum()
+
+
 Energy, Doubled = energy.cell("Energy"), doubled.cell("Doubled")
 X, BIAS = np.arange(24, dtype=np.float32).reshape(4, 6) / 10, np.linspace(-1, 1, 6, dtype=np.float32)
 
@@ -58,4 +68,5 @@ if __name__ == "__main__":
     loss = Loss()
     value = nn.TrainOneStepCell(loss, nn.SGD(loss.trainable_params(), learning_rate=1.0))(Tensor(X))
     errors["graph"] = max(map(error, (value, loss.gain, loss.bias), (total, 0.5 - d_gain, BIAS - d_bias)))
+    errors["1 and 1.0"] = error(BothKinds()(Tensor(X)), 6 * X.sum())
     print(json.dumps(errors))
