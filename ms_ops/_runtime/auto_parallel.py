@@ -109,13 +109,10 @@ def _morph(
     parameters = [*values.values(), *["variables"] * bool(call.variables)]
     values |= {name: source.call(ops.squeeze, values[name], "0") for name in call.inputs if name in scalars}
     results = _write_summed(source, sharding, rank, cards, values | settings_from(source, call, "variables"))
-    for name in (name for name in results if name in vectors):
-        one = ms.Tensor([0], dtype_of(call.output_dtype(name)))
-        results[name] = (
-            source.call(ops.expand_dims, results[name], "0")
-            if name in scalars
-            else source.call(depend, source.constant(one), results[name])
-        )
+    results |= {name: source.call(ops.expand_dims, results[name], "0") for name in results if name in scalars}
+    if call.written and PLACEHOLDER in results:
+        placeholder = source.constant(ms.Tensor([0], dtype_of(call.output_dtype(PLACEHOLDER))))
+        results[PLACEHOLDER] = source.call(depend, placeholder, results[PLACEHOLDER])
     local = source.function(
         f"{operator.label}_on_a_rank", parameters, bare_if_single(results[name] for name in call.results)
     )
@@ -135,9 +132,8 @@ def _morph(
         )
 
     morph = ops.Morph(local, infer_shape, infer_dtype).add_prim_attr("self_define_shard", True)
-    morph.add_prim_attr(
-        "ms_ops_call", f"{Identity.of(call).dumps()} {strategy} {revision}"
-    )  # keeps different calls apart
+    # Keeps different calls apart.
+    morph.add_prim_attr("ms_ops_call", f"{Identity.of(call).dumps()} {strategy} {revision}")
     _declare_effects(morph, operator)
     morph.shard(layouts([*call.inputs, *[None] * bool(call.variables)]), layouts(call.results))
     return morph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import mindspore as ms
@@ -122,6 +122,21 @@ def write_tensors(source: Source, operator: Declaration) -> list[str]:
         )
         lists = {name: source.let(f"{filled}[{at}]") for at, name in enumerate(lists)}
     return [f"*{lists[each.name]}" if each.is_list else each.name for each in operator.inputs]
+
+
+def flat_arguments(
+    operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> tuple[Sequence[object], list[object]]:
+    """The tensors and the settings, as a plan takes them."""
+    try:
+        bound = operator.signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{operator.label}: {error}") from None
+    bound.apply_defaults()
+    source, names = Source(), [each.name for each in operator.inputs]
+    flatten = source.function("flatten", names, tuple_of(write_tensors(source, operator)))
+    tensors: Sequence[object] = flatten(*(bound.arguments[name] for name in names))  # type: ignore[assignment]
+    return tensors, [bound.arguments[each.name] for each in operator.settings]
 
 
 def spelled(parameters: Iterable[inspect.Parameter]) -> list[str]:

@@ -56,7 +56,7 @@ def reason_for_the_body(operator: Declaration, tensors: Sequence[object]) -> str
         return "a gradient is wanted, and the operator has no backward function" if wants_it else ""
     pairs = zip(operator.inputs_for(len(tensors)), tensors, strict=False)
     written = {each.name: tensor for each, tensor in pairs if each.written and isinstance(tensor, Tensor)}
-    for name in (name for name, tensor in written.items() if is_part_of_another(tensor)):
+    if name := next((name for name, tensor in written.items() if is_part_of_another(tensor)), None):
         raise ValueError(
             f"{operator.label}: {name} must be a whole tensor, got a view of part of one, or in another order. "
             "MindSpore would lose the write; use `tensor[index] = value`."

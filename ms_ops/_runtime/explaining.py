@@ -11,27 +11,11 @@ from .._core.schema import Declaration
 from .._core.settings import parse_settings
 from .ascend.target import this_target
 from .casting import eager_precision
-from .dispatch import write_tensors
+from .dispatch import flat_arguments
 from .eager import arguments_of, reason_for_the_body
 from .gradients import has_gradient
 from .private_api import device_target
 from .routing import route_of
-from .source import Source, tuple_of
-
-
-def flat_arguments(
-    operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]
-) -> tuple[Sequence[object], list[object]]:
-    """The tensors and the settings, as a plan takes them."""
-    try:
-        bound = operator.signature.bind(*arguments, **keywords)
-    except TypeError as error:
-        raise TypeError(f"{operator.label}: {error}") from None
-    bound.apply_defaults()
-    source, names = Source(), [each.name for each in operator.inputs]
-    flatten = source.function("flatten", names, tuple_of(write_tensors(source, operator)))
-    tensors: Sequence[object] = flatten(*(bound.arguments[name] for name in names))  # type: ignore[assignment]
-    return tensors, [bound.arguments[each.name] for each in operator.settings]
 
 
 def explanation(operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]) -> str:

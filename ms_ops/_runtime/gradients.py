@@ -50,9 +50,8 @@ def write_backward(source: Source, call: Call, values: Values, gradients: Values
     names = [each.name for each in (operator.inputs if len(operator.inputs) > 1 else call.declared_inputs)]
     problem = f"{operator.label}: backward must return a gradient or None for each of {', '.join(names[:9])}"
     items = source.call(_counted, packed, str(len(names)), source.constant(problem))
-    return by_member(
-        source, call.declared_inputs, f"{items}[0]" if len(names) == 1 > operator.list_count else items, call.inputs
-    )
+    is_one_tensor = len(operator.inputs) == 1 and not operator.list_count
+    return by_member(source, call.declared_inputs, f"{items}[0]" if is_one_tensor else items, call.inputs)
 
 
 def _or_zeros_each(source: Source, gradients: Values, values: Values) -> Values:

@@ -297,13 +297,7 @@ class AclnnCustom(DeclaredCustom):
 
 
 def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
-    shapes: list[tuple[int, ...]] = []
-    for each in arguments:
-        if isinstance(each["dtype"], tensor_type):
-            shapes.append(tuple(each["shape"]))
-        elif isinstance(each["dtype"], (tuple, list)):
-            shapes += map(tuple, each["shape"])
-    return tuple(shapes)
+    return tuple([tuple(each["shape"]) for each in arguments if isinstance(each["dtype"], tensor_type)])
 
 
 @functools.lru_cache(4096)  # every eager call asks

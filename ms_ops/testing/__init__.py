@@ -13,6 +13,7 @@ from .._core.call import Call, NotATensor, TensorSpec, resolve
 from .._core.registry import OWN_NAMESPACE, declaration_of
 from .._core.schema import Declaration, Function
 from .._core.settings import parse_settings
+from .._runtime.dispatch import flat_arguments
 from ._arrays import dtype_of, offset, strided, transposed
 from ._program import Arrays, Program
 from ._splits import check_split, splittable
@@ -127,17 +128,9 @@ def _refuse_others(argument: str, given: Collection[object], allowed: Sequence[o
 def _read(operator: Declaration, sample: Mapping[str, object]) -> tuple[Call, Arrays, dict[str, object]]:
     """Raises what the operator would for these arguments."""
     try:
-        bound = operator.signature.bind(**sample)
+        members, values = flat_arguments(operator, (), sample)
     except TypeError as error:
-        raise TypeError(f"check_operator: a sample does not suit {operator.label}: {error}") from None
-    bound.apply_defaults()
-    lists = [value for each in operator.inputs if each.is_list and (value := bound.arguments[each.name]) is not None]
-    if not all(isinstance(each, (list, tuple)) for each in lists):
-        raise TypeError(f"check_operator: {operator.label} takes a tuple or list, where a sample has something else")
-    members: list[object] = []
-    for each in operator.inputs:
-        value = bound.arguments[each.name]
-        members += [value] if not each.is_list else [None] * len(lists[0] if lists else [0]) if value is None else value
+        raise TypeError(f"check_operator: a sample does not suit {error}") from None
     arrays = [np.array(each.asnumpy()) if isinstance(each, ms.Tensor) else each for each in members]
     arrays = [np.asarray(each) if isinstance(each, np.generic) else each for each in arrays]
     specs = [
@@ -146,8 +139,8 @@ def _read(operator: Declaration, sample: Mapping[str, object]) -> tuple[Call, Ar
         else (None if each is None else NotATensor(type(each).__name__))
         for each in arrays
     ]
-    settings = {each.name: bound.arguments[each.name] for each in operator.settings}
-    call = resolve(operator, specs, parse_settings(operator, list(settings.values())))
+    settings = {each.name: value for each, value in zip(operator.settings, values, strict=True)}
+    call = resolve(operator, specs, parse_settings(operator, values))
     pairs = zip(call.declared_inputs, arrays, strict=True)
     return call, {each.name: array for each, array in pairs if isinstance(array, np.ndarray)}, settings
 

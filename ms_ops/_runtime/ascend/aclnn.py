@@ -89,7 +89,6 @@ def write_launch(source: Source, call: Call, values: Values) -> Values:
 def _primitive(
     identity: Identity, inputs: tuple[str, ...], function: str, compiled: bool, revision: int
 ) -> AclnnCustom:
-    native.load("ascend")
     call = identity.outline()
     # MindSpore aborts on a None tensor, and gives a None array a number but no address.
     c_types = [TENSOR if name else "aclIntArray*" for name in inputs]
