@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) ms_ops/sim/symbols.txt setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train train-cards test test-all bench lint test-install test-zoo train-zoo bench-zoo
+.PHONY: install train train-cards test test-all bench bench-eager lint test-install test-zoo train-zoo bench-zoo
 
 # In two steps, because pip builds the library the first time.
 install: $(VENV)/.installed
@@ -13,7 +13,8 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet 'setuptools>=70.1' 'mindspore>=2.10,<2.11'
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
 	touch $@
 
 $(LIBRARY): $(SOURCES)
@@ -39,6 +40,12 @@ test-all: install
 # PyTorch and the chart are optional: $(BIN)/pip install --editable '.[bench]'
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-eager: install
+	$(BIN)/python -m benchmarks.eager CPU
+	$(BIN)/python -m ms_ops.sim -m benchmarks.eager Ascend
+	$(BIN)/python -m benchmarks.eager_memory CPU $(ARGS)
+	$(BIN)/python -m ms_ops.sim --timeout 7200 -m benchmarks.eager_memory Ascend $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

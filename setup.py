@@ -1,23 +1,27 @@
-"""Builds the native libraries. They use neither Python.h nor MindSpore, so one wheel serves every Python version."""
+"""Builds the native libraries. Only the eager launcher is tied to a version of Python and of MindSpore."""
 
+import importlib.metadata
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import sysconfig
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from setuptools import Extension, setup
-from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path("custom_kernels")
 FAMILIES = ROOT / "cpu" / "families"
 HEADERS = ROOT / "include"
 INSTALLED_HEADERS = Path("ms_ops", "_lib", "include")
+LAUNCHER = "ms_ops._lib.launcher"
+LAUNCHER_RECORD = Path("ms_ops", "_lib", "launcher_built_against.txt")
 STUBS = ROOT / "sim" / "stubs.py"
 SYMBOLS = Path("ms_ops", "sim", "symbols.txt")
 EXPORTS = ROOT / "sim" / "exports.map"
@@ -41,13 +45,15 @@ class Library:
 
 
 OPERATOR_FLAGS = ["-fvisibility=hidden"]
+LAUNCHER_FLAGS = [*OPERATOR_FLAGS, "-DNDEBUG", "-DENABLE_FAST_HASH_TABLE=1"]  # as MindSpore was built
 SIMULATOR_FLAGS = ["-fwrapv", "-Wno-unused-parameter"]
 LIBRARIES = {
     "ms_ops._lib.libms_ops_cpu": Library(
         ["common/*.cc", "cpu/*.cc", "cpu/runtime/*.cc", "cpu/families/*.cc"], "-O3", OPERATOR_FLAGS, []
     ),
     "ms_ops._lib.libms_ops_ascend": Library(["common/*.cc", "ascend/*.cc"], "-O3", OPERATOR_FLAGS, []),
-    # The launcher renames symbols in a copy of this one, and can rebuild only the System V kind of hash table.
+    LAUNCHER: Library(["launcher/*.cc", "ascend/recipe.cc"], "-O2", LAUNCHER_FLAGS, ["-Wl,-z,now"]),
+    # `ms_ops.sim` renames symbols in a copy of this one, and can rebuild only the System V kind of hash table.
     "ms_ops.sim._lib.libsimulated_cann": Library(
         ["sim/*.cc", "sim/stubs.py"],
         "-O1",
@@ -67,6 +73,39 @@ INSTRUCTION_SETS = {
         *("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mf16c"),
     ],
 }
+
+
+MINDSPORE_INCLUDES = [
+    *(".", "third_party", "third_party/include", "third_party/robin_hood_hashing"),
+    *(f"mindspore/{each}" for each in ("include", "core/include", "core/mindrt/include", "core/mindrt")),
+    *(f"mindspore/{each}" for each in ("ops", "ops/include", "ops/kernel/include", "ccsrc", "ccsrc/include")),
+]
+MINDSPORE_LIBRARIES = (
+    "core common backend_common hardware_abstract pyboost pynative pynative_utils runtime_pipeline runtime_utils profiler"
+).split()
+
+
+def installed_mindspore() -> importlib.metadata.Distribution:
+    try:
+        return importlib.metadata.distribution("mindspore")
+    except importlib.metadata.PackageNotFoundError:
+        raise SystemExit("error: ms_ops is built against MindSpore; install that first, or let pip isolate the build") from None
+
+
+def with_mindspore(recipe: Library) -> Library:
+    """Without a run path, because `import mindspore` has loaded its libraries by the time that ours is."""
+    home = Path(str(installed_mindspore().locate_file("mindspore")))
+    includes = [*(home / "include" / each for each in MINDSPORE_INCLUDES), sysconfig.get_path("include")]
+    links = [f"-L{home / 'lib'}", "-Wl,--as-needed", *(f"-lmindspore_{each}" for each in MINDSPORE_LIBRARIES)]
+    return replace(
+        recipe,
+        compile_flags=[*recipe.compile_flags, *(f"-isystem{each}" for each in includes)],
+        link_flags=[*recipe.link_flags, *links],
+    )
+
+
+def sources_of(recipe: Library) -> list[Path]:
+    return [path for pattern in recipe.patterns for path in sorted(ROOT.glob(pattern))]
 
 
 def words_of(variable: str, default: str = "") -> list[str]:
@@ -103,39 +142,47 @@ def install_headers(target: Path) -> None:
 
 class BuildLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        return os.path.join(*fullname.split(".")) + ".so"
+        is_a_module = fullname.rpartition(".")[2] == "launcher"
+        return super().get_ext_filename(fullname) if is_a_module else os.path.join(*fullname.split(".")) + ".so"
 
     def run(self) -> None:
         compiler = words_of("CXX", "c++")
         if not shutil.which(compiler[0]):
             raise SystemExit(f"error: ms_ops needs a C++17 compiler, but {compiler[0]!r} was not found; set CXX")
-        for extension in self.extensions:
-            filename = self.get_ext_filename(extension.name)
-            library = Path(self.build_temp, filename)
-            recipe = LIBRARIES[extension.name]
-            objects = self.compile_objects(compiler, [Path(source) for source in extension.sources], recipe)
-            flags = [*LINK_FLAGS, *words_of("LDFLAGS"), *recipe.link_flags]
-            make(library, [*compiler, *map(str, objects), *flags], [*objects, EXPORTS])
-            install(library, Path(self.build_lib, filename))
-            if self.inplace:
-                install(library, Path(filename))
-        install_headers(self.build_lib / INSTALLED_HEADERS)
-        if self.inplace:
-            install_headers(INSTALLED_HEADERS)
+        recipes = LIBRARIES | {LAUNCHER: with_mindspore(LIBRARIES[LAUNCHER])}
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            # The launcher first: it has the unit that takes longest.
+            names = sorted(recipes, key=lambda name: name != LAUNCHER)
+            compiling = {name: self.compile_objects(pool, compiler, name, recipes[name]) for name in names}
+            for name, pending in compiling.items():
+                filename, objects = self.get_ext_filename(name), list(pending)
+                library = Path(self.build_temp, filename)
+                flags = [*LINK_FLAGS, *words_of("LDFLAGS"), *recipes[name].link_flags]
+                make(library, [*compiler, *map(str, objects), *flags], [*objects, EXPORTS])
+                for root in self.destinations():
+                    install(library, root / filename)
+        for root in self.destinations():
+            install_headers(root / INSTALLED_HEADERS)
+            (root / LAUNCHER_RECORD).write_text(installed_mindspore().version)
 
-    def compile_objects(self, compiler: list[str], sources: list[Path], recipe: Library) -> list[Path]:
-        """Returns the object files in link order."""
+    def destinations(self) -> list[Path]:
+        return [Path(self.build_lib), *[Path()] * bool(self.inplace)]
+
+    def compile_objects(self, pool: Executor, compiler: list[str], name: str, recipe: Library) -> Iterator[Path]:
+        """Starts the compilers, and yields the object files in link order."""
         command = [*compiler, recipe.optimisation, *words_of("CXXFLAGS"), *COMPILE_FLAGS, *recipe.compile_flags]
         if os.environ.get("MS_OPS_WERROR") == "1":
             command.append("-Werror")
         on_x86 = subprocess.check_output([*compiler, "-dumpmachine"], text=True).startswith("x86_64")
-        isas = list(INSTRUCTION_SETS) if on_x86 else ["portable"]
+        isas, sources = list(INSTRUCTION_SETS) if on_x86 else ["portable"], sources_of(recipe)
         units = [(source, "baseline") for source in sources if source.parent != FAMILIES]
         units += [(source, isa) for isa in isas for source in sources if source.parent == FAMILIES]
+        # `-MM` leaves out system headers, as MindSpore's are, so its version has to tell when they have changed.
+        folder = Path(self.build_temp, f"{name}-{installed_mindspore().version}" if name == LAUNCHER else name)
 
         def compile_unit(unit: tuple[Path, str]) -> Path:
             source, isa = unit
-            target = Path(self.build_temp, source.with_suffix(f".{isa}.o"))
+            target = folder / source.with_suffix(f".{isa}.o")
             if source == STUBS:
                 source = target.with_suffix(".cc")
                 make(source, [sys.executable, str(STUBS), str(SYMBOLS)], [STUBS, SYMBOLS])
@@ -145,19 +192,10 @@ class BuildLibraries(build_ext):
             make(target, [*unit_command, "-c"], [source, *included])
             return target
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return list(pool.map(compile_unit, units))
-
-
-class PlatformWheel(bdist_wheel):
-    def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        return pool.map(compile_unit, units)
 
 
 setup(
-    ext_modules=[
-        Extension(name, [str(path) for pattern in library.patterns for path in sorted(ROOT.glob(pattern))])
-        for name, library in LIBRARIES.items()
-    ],
-    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": PlatformWheel},
+    ext_modules=[Extension(name, list(map(str, sources_of(recipe)))) for name, recipe in LIBRARIES.items()],
+    cmdclass={"build_ext": BuildLibraries},
 )

@@ -26,6 +26,7 @@ from ._runtime import native
 from ._runtime.cells import OperatorCell, cell_class
 from ._runtime.dispatch import by_position, entry, spelled, users_planner
 from ._runtime.explaining import explanation
+from ._runtime.launcher import reshape
 from ._runtime.local import local_planner
 from ._runtime.private_api import device, is_compiling, needs_gradient
 from ._runtime.private_capture import indivisible, indivisible_cell
@@ -34,7 +35,7 @@ __all__ = [
     "operator", "Operator", "OperatorCell", "explain", "include_dir",
     "Input", "Output", "Setting", "Rule", "Size", "Call", "Target", "FLOATS", "UNKNOWN", "numbered_axes",
     "integer", "integers", "positive", "real", "numbered", "one_of", "only", "parsed",
-    "device", "is_compiling", "needs_gradient", "indivisible", "indivisible_cell",
+    "device", "is_compiling", "needs_gradient", "reshape", "indivisible", "indivisible_cell",
 ]  # fmt: skip
 
 _Parameters = ParamSpec("_Parameters")
@@ -104,6 +105,7 @@ class Operator(Generic[_Parameters, _Result]):
         omits: Sequence[str] = (),
         not_on: Sequence[str] = (),
         counted: Sequence[str] = (),
+        takes_views: bool = True,
     ) -> None:
         """Binds the aclnn function that does the work on Ascend. docs/aclnn.md lists the types and the limits.
 
@@ -114,10 +116,11 @@ class Operator(Generic[_Parameters, _Result]):
             not_on: The chips, of "910B", "910_93" and "950", that cannot run it.
             counted: Arrays and scalars that CANN's kernel takes as input tensors, and so numbers among them. For an
                 operator with both in-place and new outputs, also all of those, in the kernel's order.
+            takes_views: False for a function that refuses a tensor which is not contiguous. It then gets a copy.
         """
         with self._adding("aclnn") as declared:
             declared.aclnn = bind_aclnn(
-                declared, prototype=prototype, fixed=fixed or {}, omits=omits, not_on=not_on, counted=counted
+                declared, prototype=prototype, fixed=fixed or {}, omits=omits, not_on=not_on, counted=counted, takes_views=takes_views
             )
 
     def cpu_kernel(

@@ -67,18 +67,14 @@ def test_a_setting_that_picks_the_kernel_must_be_constant():
 
 def test_an_identity_and_the_derived_sizes_give_back_the_outputs():
     call = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], (1, 5), False)
-    identity = Identity.loads(Identity.of(call, ["row_range"]).dumps().encode())
+    in_a_graph = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], UNKNOWN, False)
+    identity = Identity.loads(Identity.of(in_a_graph).dumps().encode())
     assert identity.infer([(3, 5), (3, 2), (2,), derived_shape(call)]) == list(call.outputs.values())
     assert identity.infer([(3, 5), (3, 2), (2,), (0, 3, 6)]) != list(call.outputs.values())
 
 
-def test_windows_share_an_identity_and_modes_do_not():
-    def window(row_range):
-        call = call_of("moe_token_permute_with_ep", [floats(3, 5), ints(3, 2), None], row_range, False)
-        return Identity.of(call, ["row_range"])
-
+def test_modes_do_not_share_an_identity():
     def mode(value):
         return Identity.of(call_of("rotary_position_embedding", [floats(1, 1, 4)] * 3, value))
 
-    assert window((0, 2)) == window((1, 6))
     assert mode("half") == mode(0) != mode(1)

@@ -146,6 +146,12 @@ aclScalarList* aclCreateScalarList(const aclScalar* const* scalars, uint64_t cou
   return new aclScalarList{{scalars, scalars + count}};
 }
 
+int aclDestroyScalarList(const aclScalarList* list) {
+  for (const aclScalar* each : list->scalars) delete each;
+  delete list;
+  return 0;
+}
+
 int AscendSimPlan(int number, const double* reals, long first, va_list* rest) {
   const Slot& slot = Slots().at(number);
   // Without a prototype the executor's place is unknown, so the caller's stays null.

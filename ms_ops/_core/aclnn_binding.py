@@ -28,6 +28,7 @@ class AclnnBinding:
     inputs: tuple[str, ...]
     written: tuple[str, ...]
     outputs: tuple[str, ...]
+    takes_views: bool
 
     def value(self, call: Call, name: str) -> object:
         value = self.fixed[name] if name in self.fixed else call.settings[name]
@@ -95,6 +96,7 @@ def bind_aclnn(
     omits: Sequence[str],
     not_on: Sequence[str],
     counted: Sequence[str],
+    takes_views: bool,
 ) -> AclnnBinding:
     function, parameters = parse_prototype(prototype)
     check_passable(parameters)
@@ -135,4 +137,4 @@ def bind_aclnn(
         numbered.remove(new_or_null.pop())
     inputs = tuple(name for name in numbered if name not in new_or_null)
     first = tuple(_written_first(written, new, counted))
-    return AclnnBinding(function, parameters, dict(fixed), tuple(not_on), inputs, first, tuple(new_or_null))
+    return AclnnBinding(function, parameters, dict(fixed), tuple(not_on), inputs, first, tuple(new_or_null), bool(takes_views))

@@ -1,4 +1,4 @@
-"""Reads C prototypes, and spells values in the words that custom_kernels/ascend/call_shim.cc reads."""
+"""Reads C prototypes, and spells values in the words that custom_kernels/ascend/recipe.h lists."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .schema import Size
+from .tracing import TracedInt
 
 MAX_PARAMETERS = 128
 TENSOR, LIST = "aclTensor*", "aclTensorList*"
@@ -20,8 +21,8 @@ _RANGES |= {f"uint{bits}_t": range(2**bits) for bits in (8, 16, 32, 64)}
 _RANGES |= dict.fromkeys(["aclDataType", "aclFormat", "enum"], _RANGES["int32_t"])
 _ALIASES = {"int": "int32_t", "unsigned": "uint32_t", "unsigned int": "uint32_t", "size_t": "uint64_t"}
 _ALIASES |= {"long": "int64_t", "long long": "int64_t", "op::DataType": "aclDataType"}
-_DTYPES = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8}
-_DTYPES |= {"int64": 9, "uint64": 10, "float64": 11, "bool": 12, "complex64": 16, "complex128": 17, "bfloat16": 27}
+DTYPE_NUMBERS = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8}
+DTYPE_NUMBERS |= {"int64": 9, "uint64": 10, "float64": 11, "bool": 12, "complex64": 16, "complex128": 17, "bfloat16": 27}
 _PASSABLE = (TENSOR, LIST, *OBJECTS, "char*", "bool", "double", "float", *_RANGES)
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 
@@ -69,14 +70,16 @@ def _number(c_type: str, value: object, size_of: Callable[[Size], int | str]) ->
     if isinstance(value, Size) and c_type != "bool" and isinstance(value := size_of(value), str):
         return f"{value}<{allowed[-1]}" if allowed[-1] < 2**32 else value
     if c_type == "aclDataType" and isinstance(value, str):
-        if (value := _DTYPES.get(value)) is None:
-            raise ValueError(f"a number or one of {', '.join(_DTYPES)}")
+        if (value := DTYPE_NUMBERS.get(value)) is None:
+            raise ValueError(f"a number or one of {', '.join(DTYPE_NUMBERS)}")
     if isinstance(value, bool):
         if c_type in ("bool", "scalar"):
             return f"?{value:d}"
     elif isinstance(value, int) and c_type not in ("bool", "float", "double"):
-        if value not in allowed:
+        if not allowed[0] <= value <= allowed[-1]:
             raise ValueError(f"an int from {allowed[0]} to {allowed[-1]}")
+        if isinstance(value, TracedInt):
+            return f"@{value.trace.export(value)}"
         return str(value - 2**64 if value >= 2**63 else value)
     elif isinstance(value, (int, float)) and c_type in ("float", "double", "scalar"):
         to_zero, to_infinity = (2**-150, 2**128 - 2**103) if c_type == "float" else (0, 2**1024 - 2**970)

@@ -189,11 +189,10 @@ class Reader:
                 parse = options.parse or parser_for(self._hints.get(name, type(default)))
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
-            variable = options.variable or options.per_step
-            if variable and any(each.variable and each.is_sequence for each in declared):
+            if options.variable and any(each.variable and each.is_sequence for each in declared):
                 raise ValueError(f"the variable {name} must come before the one that is a sequence")
             annotation = None if options.parse else self._hints.get(name, type(default))
-            options = replace(options, parse=parse, variable=variable)
+            options = replace(options, parse=parse)
             declared.append(
                 DeclaredSetting(**vars(options), name=name, is_sequence=self._is_list(name), annotation=annotation)
             )

@@ -41,11 +41,10 @@ class Identity(NamedTuple):
     omitted: tuple[tuple[str, Shape], ...] = ()
 
     @classmethod
-    def of(cls, call: Call, variables: Sequence[str] | None = None, outputs: Sequence[str] = ()) -> Identity:
-        variables = call.variables if variables is None else variables
+    def of(cls, call: Call, outputs: Sequence[str] = ()) -> Identity:
         dtypes = tuple(spec and spec.dtype for spec in call.arguments)
-        settings = Exact(None if name in variables else value for name, value in call.settings.items())
-        return cls(call.operator.name, dtypes, settings, tuple(variables), tuple(outputs or call.results))
+        settings = Exact(None if value is UNKNOWN else value for value in call.settings.values())
+        return cls(call.operator.name, dtypes, settings, call.variables, tuple(outputs or call.results))
 
     def dumps(self) -> str:
         return json.dumps(self)
@@ -100,8 +99,3 @@ class Identity(NamedTuple):
             TensorSpec(call.output_dtype(name), shape_of(dims[name], sizes) if call.rule.dims else None)
             for name in self.outputs
         ]
-
-
-def per_step_settings(call: Call) -> tuple[str, ...]:
-    """The variables of an eager primitive, so that one serves every value."""
-    return tuple(each.name for each in call.operator.settings if each.per_step and call.settings[each.name] is not None)

@@ -73,14 +73,13 @@ class Setting:
     Attributes:
         parse: Returns the value as None, a bool, number or str, or a tuple of them, and must accept its own result.
             It refuses by raising TypeError or ValueError with the words that follow "must be".
-        variable: It is an int or a sequence of ints that a graph may learn only as it runs.
-        per_step: It is such a variable, and is expected to change with every eager call.
+        variable: It is an int or a sequence of ints that a graph may learn only as it runs. Eagerly, one plan serves
+            all its values, so it may change with every call.
         length: Of a variable sequence, if that is fixed.
     """
 
     parse: Callable[[object], object] | None = None
     variable: bool = field(default=False, kw_only=True)
-    per_step: bool = field(default=False, kw_only=True)
     length: int | None = field(default=None, kw_only=True)
 
 
@@ -128,9 +127,6 @@ class Target(Protocol):
 
     def lacks_kernel(self, call: Call) -> bool:
         """Whether the operator's own aclnn function is missing, or is not for this chip."""
-
-    def changes_every_step(self, call: Call) -> bool:
-        """Whether the operator has already had as many different settings as MindSpore should remember."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable, Sequence
 
 from .schema import Declaration, DeclaredSetting
+from .tracing import TracedInt
 
 Parser = Callable[[object], object]
 _Value = typing.TypeVar("_Value")
@@ -63,6 +64,8 @@ def parse_settings(operator: Declaration, values: Sequence[object]) -> tuple[obj
 
 def integer(value: object, expected: str = "an int") -> int:
     """An int of 64 bits. A bool is none."""
+    if isinstance(value, TracedInt):
+        return typing.cast(int, value)
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(expected)
     if int(value) not in _INT64:

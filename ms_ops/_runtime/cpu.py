@@ -1,50 +1,39 @@
-"""Writes the launch of a CPU kernel."""
+"""Describes the launch of a CPU kernel, and writes it as a Custom primitive."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
 
-import numpy as np
-from mindspore import Tensor, float32, ops
+from mindspore import float32, ops
 
 from .._core.call import Call
-from .._core.identity import Identity, derived_shape, per_step_settings
+from .._core.identity import Identity
 from .._core.schema import PLACEHOLDER, DeclaredInput, DeclaredOutput, Size
 from . import native
 from .dynamic import ask_derived_shape
 from .gradients import bprop_of
-from .private_api import AnyShapeCustom, DeclaredCustom, wait_for_eager_calls
+from .private_api import DeclaredCustom
 from .source import Source
 from .steps import fixed_value
 from .values import Values, named_results, stop_gradient, variables_as_a_tensor
 
-_SHAPES_WITH_OWN_GRAPH = 64
+_Fixed = tuple[tuple[str, object], ...]
 
 
 def write_launch(source: Source, call: Call, values: Values) -> Values:
     """Variables reach the primitive as one tensor. Shape inference cannot read it, so `derived_shape` follows."""
-    kernel, compiled = call.operator.cpu_kernel, source.compiled
-    assert kernel is not None
-    identity = Identity.of(call, None if compiled else per_step_settings(call))
-    kind = DeclaredCustom if compiled or _gets_own_graph(identity, call) else AnyShapeCustom
-    fixed = tuple((name, _kernel_value(call, name, value)) for name, value in kernel.fixed.items())
     inputs = [values[name] for name in call.inputs]
-    if identity.variables and compiled:
+    if call.variables:
         inputs.append(source.call(stop_gradient, variables_as_a_tensor(source, call, values)))
         inputs.append(source.call(ops.zeros, ask_derived_shape(source, call, values), source.constant(float32)))
-    elif identity.variables:
-        numbers = np.hstack([np.array(call.settings[name], np.int64) for name in identity.variables])
-        inputs += map(source.constant, (Tensor(numbers), Tensor(np.empty(derived_shape(call), np.float32))))
-    # MindSpore goes on with its queue after a kernel has failed, and keeps only the last error. So a kernel that
-    # checks contents must not judge an output that was never written, and no other may be given its own.
-    runs_alone = kernel.checks_contents and not compiled
-    if runs_alone:
-        source.call(wait_for_eager_calls)
-    results = source.call(_primitive(kind, identity, fixed, compiled, call.operator.revision), *inputs)
-    if runs_alone:
-        source.call(wait_for_eager_calls)
-    return named_results(source, call.results, results)
+    primitive = _primitive(Identity.of(call), fixed_settings(call), call.operator.revision)
+    return named_results(source, call.results, source.call(primitive, *inputs))
+
+
+def fixed_settings(call: Call) -> _Fixed:
+    assert call.operator.cpu_kernel is not None
+    return tuple((name, _kernel_value(call, name, entry)) for name, entry in call.operator.cpu_kernel.fixed.items())
 
 
 def _kernel_value(call: Call, name: str, entry: object) -> object:
@@ -55,33 +44,26 @@ def _kernel_value(call: Call, name: str, entry: object) -> object:
 
 
 @functools.lru_cache(1024)
-def _shapes_with_own_graph(identity: Identity) -> set[object]:
-    return set()
-
-
-def _gets_own_graph(identity: Identity, call: Call) -> bool:
-    """An eager call with its own graph need not be waited for, but that graph's memory is never freed."""
-    known = _shapes_with_own_graph(identity)
-    lengths = [len(each) for each in call.settings.values() if isinstance(each, tuple)]
-    shapes = (*call.inputs.values(), *call.outputs.values(), *lengths)
-    if len(known) < _SHAPES_WITH_OWN_GRAPH:
-        known.add(shapes)
-    return shapes in known
-
-
-@functools.lru_cache(1024)
-def _primitive(
-    kind: type[DeclaredCustom], identity: Identity, fixed: tuple[tuple[str, object], ...], compiled: bool, revision: int
-) -> DeclaredCustom:
+def _primitive(identity: Identity, fixed: _Fixed, revision: int) -> DeclaredCustom:
     native.cpu_library()
     call = identity.outline()
-    kernel = call.operator.cpu_kernel
-    assert kernel is not None
     extra = ("int64", "float32") if identity.variables else ()
     inputs, outputs = [*call.inputs, *[None] * len(extra)], identity.outputs
-    bprop = bprop_of(call, inputs, outputs, len(call.inputs) if extra else None) if compiled else None
+    bprop = bprop_of(call, inputs, outputs, len(call.inputs) if extra else None)
     output_dtypes = [call.output_dtype(name) for name in outputs]
-    primitive = kind(native.library_path("cpu"), identity, bprop, output_dtypes, compiled, len(inputs))
+    primitive = DeclaredCustom(native.library_path("cpu"), identity, bprop, output_dtypes, len(inputs))
+    dtypes = " ".join([*(spec.dtype for spec in call.inputs.values()), *extra, *output_dtypes])
+    for name, value in (attributes(call, inputs, outputs, fixed) | {"dtypes": dtypes}).items():
+        primitive.add_prim_attr(name, value)
+    return primitive
+
+
+def attributes(
+    call: Call, inputs: Sequence[str | None], outputs: Sequence[str], fixed: _Fixed
+) -> dict[str, str | list[int]]:
+    """What custom_kernels/cpu/mindspore_entry.cc reads, given the names of the buffers."""
+    kernel = call.operator.cpu_kernel
+    assert kernel is not None
     slots = {name: slot for slot, name in enumerate([*inputs, *outputs])}
 
     def bound(
@@ -90,25 +72,18 @@ def _primitive(
         members = [[each for each in declared if each.parameter == name] for name in parameters]
         taken = [slot for each in members for slot in [slots.get(member.name, -1) for member in each] or [-1]]
         lengths = [len(each) for each in members if each and each[0].is_list]
-        # Every attribute slows an eager call, because MindSpore builds a cache key from them all.
         return {f"{side}_slots": taken} | ({f"{side}_list_lengths": [0, *lengths]} if lengths else {})
 
-    attributes = {"kernel": kernel.name, "label": call.operator.label} | bound(
-        "input", kernel.inputs, call.declared_inputs
-    )
-    attributes |= bound("output", kernel.outputs, call.declared_outputs)
-    if outputs == (PLACEHOLDER,) and call.written:
-        attributes["output_slots"] = [*attributes["output_slots"], len(inputs)]  # type: ignore[list-item]
-    attributes["dtypes"] = " ".join([*(spec.dtype for spec in call.inputs.values()), *extra, *output_dtypes])
-    attributes |= {"kernel_library": kernel.library} if kernel.library else {}
+    lists = bound("input", kernel.inputs, call.declared_inputs) | bound("output", kernel.outputs, call.declared_outputs)
+    if tuple(outputs) == (PLACEHOLDER,) and call.written:
+        lists["output_slots"].append(len(inputs))
     for name, setting in kernel.settings.items():
-        if setting in identity.variables:
-            attributes[f"carried_{name}"] = [len(call.inputs), identity.variables.index(setting)]
-    constants = {name: call.settings[each] for name, each in kernel.settings.items() if each not in identity.variables}
-    attributes |= dict(_attribute(call, *pair) for pair in (*constants.items(), *fixed))
-    for name, value in attributes.items():
-        primitive.add_prim_attr(name, value)
-    return primitive
+        if setting in call.variables:
+            lists[f"carried_{name}"] = [len(call.inputs), call.variables.index(setting)]
+    texts = {"kernel": kernel.name, "label": call.operator.label}
+    texts |= {"kernel_library": kernel.library} if kernel.library else {}
+    constants = {name: call.settings[each] for name, each in kernel.settings.items() if each not in call.variables}
+    return {**texts, **lists, **dict(_attribute(call, *pair) for pair in (*constants.items(), *fixed))}
 
 
 def _attribute(call: Call, name: str, value: object) -> tuple[str, str | list[int]]:
@@ -116,7 +91,8 @@ def _attribute(call: Call, name: str, value: object) -> tuple[str, str | list[in
         return f"text_{name}", value
     items = () if value is None else value if isinstance(value, tuple) else (value,)
     if all(isinstance(each, int) for each in items):
-        return f"ints_{name}", [0, *map(int, items)]  # the leading zero keeps an empty list readable as a list of ints
+        # The leading zero keeps an empty list readable as a list of ints. The sum makes an int of a bool.
+        return f"ints_{name}", [0, *(each + 0 for each in items)]
     if not all(isinstance(each, (int, float)) for each in items):
         call.refuse(f"the kernel's {name} must be a str, a number or a flat sequence of numbers, got {value!r}")
     return f"doubles_{name}", " ".join(float(each).hex() for each in items)  # a float attribute would have 32 bits

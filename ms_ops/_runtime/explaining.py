@@ -12,7 +12,8 @@ from .._core.settings import parse_settings
 from .ascend.target import this_target
 from .casting import eager_precision
 from .dispatch import flat_arguments
-from .eager import arguments_of, reason_for_the_body
+from .eager import reason_for_the_body
+from .eager_calls import Conditions, arguments_of
 from .gradients import has_gradient
 from .private_api import device_target
 from .routing import route_of
@@ -20,10 +21,8 @@ from .routing import route_of
 
 def explanation(operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]) -> str:
     tensors, settings = flat_arguments(operator, arguments, keywords)
-    specs, casts = cast_arguments(operator, arguments_of(tensors), eager_precision())
-    call = resolve(operator, specs, parse_settings(operator, settings))
-    reason = reason_for_the_body(operator, tensors)
-    route = body_route(call, reason) if reason else route_of(call, compiled=False)
+    conditions = Conditions(operator, eager_precision(), True, reason_for_the_body(operator, tensors))
+    call, casts, route = conditions.decide(arguments_of(tensors), parse_settings(operator, settings))
 
     def listed(specs: Mapping[str, TensorSpec]) -> str:
         return ", ".join(f"{name} {spec.dtype}{list(spec.shape or ())}" for name, spec in specs.items())

@@ -19,7 +19,7 @@ from .._core.splits import split_dims
 from .._core.strategy import Strategy
 from .casting import shielded
 from .collectives import group_of, world
-from .eager import arguments_of
+from .eager_calls import arguments_of
 from .local import write_share
 from .private_api import EagerFunction, is_recording_gradients, needs_gradient
 from .values import Values, cast, returned, start_plan

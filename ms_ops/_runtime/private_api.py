@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+import ctypes
 import itertools
-import threading
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import mindspore as ms
@@ -31,7 +32,7 @@ from .._core.call import Argument, NotATensor, TensorSpec  # noqa: E402
 from .._core.identity import Identity  # noqa: E402
 from .._core.schema import Function  # noqa: E402
 from .._core.settings import UNKNOWN  # noqa: E402
-from .inference import from_mindspore, to_mindspore  # noqa: E402
+from .inference import from_mindspore  # noqa: E402
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 zero_gradient = zeros_like  # unlike the public one, this takes None and scalars
@@ -69,6 +70,16 @@ def is_part_of_another(tensor: ms.Tensor) -> bool:
 
 def soc_version() -> str:
     return _context.get_ascend_soc_version()
+
+
+def address_in_cann(function: str) -> int:
+    """As MindSpore finds it, among CANN's libraries and vendors' packages."""
+    library = ctypes.CDLL(str(Path(ms.__file__).parent / "lib/plugin/libmindspore_ops_ascend.so"), os.RTLD_NOLOAD)
+    find = library._ZN9mindspore6device6ascend12GetOpApiFuncEPKc
+    find.restype = ctypes.c_void_p
+    if not (address := find(function.encode())):
+        raise RuntimeError(f"ms_ops: MindSpore does not find {function} in CANN's libraries")
+    return address
 
 
 class CompileTimePrimitive(ops.PrimitiveWithInfer):
@@ -110,6 +121,10 @@ def dtype_name(dtype: Any) -> str:
 
 def dtype_of(name: str) -> Any:
     return getattr(ms, name)
+
+
+def type_id_of(name: str) -> int:
+    return int(typing.type_to_type_id(dtype_of(name)))
 
 
 def _argument(dtype: Any, shape: Any) -> Argument:
@@ -176,12 +191,11 @@ class GradientMarker(ops.Primitive):
 class _PrebuiltCustom(ops.Custom):
     """A Custom primitive for "library:symbol" that never runs a compiler or writes a file, as the stock one does."""
 
-    def __init__(self, function: str, identity: Identity, bprop: Any, dtypes: Sequence[str], compiled: bool) -> None:
+    def __init__(self, function: str, identity: Identity, bprop: Any, dtypes: Sequence[str]) -> None:
         # Given None, MindSpore asks `<symbol>InferShape` and `<symbol>InferType`; a running graph cannot ask Python.
-        super().__init__(function, None if compiled else (), None if compiled else (), "aot", bprop)
+        super().__init__(function, None, None, "aot", bprop)
         self.add_prim_attr("multi_output", len(dtypes) > 1)
-        if compiled:
-            self.add_prim_attr("output_types", [typing.type_to_type_id(dtype_of(name)) for name in dtypes])
+        self.add_prim_attr("output_types", list(map(type_id_of, dtypes)))
         self.add_prim_attr("reg_op_name", identity.operator.replace("::", "."))
         self.add_prim_attr("signature", identity.dumps())
 
@@ -193,7 +207,7 @@ class HostCheck(_PrebuiltCustom):
     """Checks a call on the host while a graph runs, whatever the device. It answers a question of `inference`."""
 
     def __init__(self, function: str, identity: Identity, question: str, answer_length: int) -> None:
-        super().__init__(function, identity, None, ["int64"], True)
+        super().__init__(function, identity, None, ["int64"])
         self.add_prim_attr("question", question)
         self.add_prim_attr("answer_length", answer_length)
         self.set_device("CPU")
@@ -207,7 +221,7 @@ class CheckOnCard(_PrebuiltCustom):
     """
 
     def __init__(self, library: str, function: str, identity: Identity, question: str, bprop: Any) -> None:
-        super().__init__(f"{library}:MsOpsOne", identity, bprop, ["float32"], True)
+        super().__init__(f"{library}:MsOpsOne", identity, bprop, ["float32"])
         tensor_count = 1 + identity.tensor_count
         self.add_prim_attr("signature", f"shapes {question} {identity.dumps()}")
         self.add_prim_attr("tensor_count", tensor_count)
@@ -221,11 +235,7 @@ def _through_the_shim(primitive: ops.Custom, library: str, aclnn_function: str, 
 
 
 class DeclaredCustom(_PrebuiltCustom):
-    """A Custom primitive whose outputs follow from an identity.
-
-    A `compiled` one infers through C++, which graphs need and which would slow an eager call. An eager one has no
-    bprop, because it runs inside the autograd function of `autograd`.
-    """
+    """A Custom primitive whose outputs follow from an identity."""
 
     def __init__(
         self,
@@ -233,47 +243,22 @@ class DeclaredCustom(_PrebuiltCustom):
         identity: Identity,
         bprop: Callable[..., Any] | None,
         output_dtypes: Sequence[str],
-        compiled: bool,
         tensor_count: int,
     ) -> None:
         function = f"{library}:{'MsOpsOne' if len(output_dtypes) == 1 else 'MsOpsMany'}"
-        super().__init__(function, identity, bprop, output_dtypes, compiled)
-        self._identity = identity
+        super().__init__(function, identity, bprop, output_dtypes)
         operator = registry.named(identity.operator)
         self.add_prim_attr("revision", operator.revision)  # MindSpore caches kernels and bprops by attributes
         if operator.is_in_place:
             self.add_prim_attr("side_effect_mem", True)
-        if operator.fresh and compiled:
+        if operator.fresh:
             self.add_prim_attr("side_effect_hidden", True)
-        if compiled:
-            self.add_prim_attr("tensor_count", tensor_count)
-
-    def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
-        return _inferred(self._identity, _tensor_shapes(arguments))
+        self.add_prim_attr("tensor_count", tensor_count)
 
     def __call__(self, *arguments: Any) -> Any:
-        _one_graph_for_all_shapes(False)  # a Cell with dynamic inputs turns it on; see AnyShapeCustom
+        # A Cell with dynamic inputs turns this on. A failed call's output would then go to the next, whatever its shape.
+        _one_graph_for_all_shapes(False)
         return _run_op(self, "Custom", arguments)
-
-
-class AnyShapeCustom(DeclaredCustom):
-    """An eager primitive for which MindSpore keeps one graph, instead of 40 KB for each new shape.
-
-    When a call on that graph fails, or is dropped because an earlier operator failed, MindSpore gives its output
-    buffer to the next call, whatever the shape. So each call is waited for: a `sync` that raises discards the graph.
-    """
-
-    _in_use = threading.Lock()
-
-    def __call__(self, *arguments: Any) -> Any:
-        with self._in_use:
-            _one_graph_for_all_shapes(True)
-            try:
-                outputs = _run_op(self, "Custom", arguments)
-            finally:
-                _one_graph_for_all_shapes(False)
-            wait_for_eager_calls()
-        return outputs
 
 
 class AclnnCustom(DeclaredCustom):
@@ -287,24 +272,6 @@ class AclnnCustom(DeclaredCustom):
         identity: Identity,
         bprop: Callable[..., Any] | None,
         output_dtypes: Sequence[str],
-        compiled: bool,
     ) -> None:
-        super().__init__(library, identity, bprop, output_dtypes, compiled, identity.tensor_count)
+        super().__init__(library, identity, bprop, output_dtypes, identity.tensor_count)
         _through_the_shim(self, library, aclnn_function, c_types)
-
-    def __infer__(self, *arguments: dict[str, Any]) -> dict[str, Any]:
-        return _inferred(Identity.loads(arguments[-1]["value"].partition("\n")[2]), _tensor_shapes(arguments))
-
-
-def _tensor_shapes(arguments: Sequence[dict[str, Any]]) -> tuple[tuple[int, ...], ...]:
-    return tuple([tuple(each["shape"]) for each in arguments if isinstance(each["dtype"], tensor_type)])
-
-
-@functools.lru_cache(4096)  # every eager call asks
-def _inferred(identity: Identity, input_shapes: tuple[tuple[int, ...], ...]) -> dict[str, Any]:
-    outputs = identity.infer(list(map(from_mindspore, input_shapes)))
-    shapes = tuple(to_mindspore(spec.shape) for spec in outputs)
-    dtypes = tuple(tensor_type(dtype_of(spec.dtype)) for spec in outputs)
-    if len(outputs) > 1:
-        return {"shape": shapes, "dtype": dtypes, "value": None}
-    return {"shape": shapes[0], "dtype": dtypes[0], "value": None}

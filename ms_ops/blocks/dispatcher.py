@@ -48,6 +48,12 @@ def _filler_count(num_experts: int, capacity: int, local_experts: _Window, choic
     return -(-(end - start) * capacity // choices_per_token(choices))
 
 
+def _total(counts: Tensor) -> int:
+    if library.is_compiling():
+        return tensor_to_tuple(mint.sum(counts, 0, keepdim=True))[0]
+    return int(counts.asnumpy().sum())
+
+
 @library.operator(
     "ms_ops::MoeDispatcher.dispatch",
     _rule,
@@ -74,9 +80,7 @@ def _dispatched(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     keys, counts, kept = sort_keys(routing, num_experts, capacity, local_experts)
     if capacity is None:
-        total = mint.sum(counts, 0, keepdim=True)
-        routed_rows = (0, tensor_to_tuple(total)[0] if library.is_compiling() else total.item())
-        rows, sorted_indices, _ = permute_with_ep(tokens, keys, None, routed_rows)
+        rows, sorted_indices, _ = permute_with_ep(tokens, keys, None, (0, _total(counts)))
         return rows, counts, sorted_indices, kept
     padded = add_filler_rows(tokens, _filler_count(num_experts, capacity, local_experts, routing))
     if window is None:

@@ -9,6 +9,7 @@ from ..library import FLOATS, Call, Input, Output, Rule, Setting
 from ..ops.rope.formulas import MODES
 from ..ops.rope.operators import SETTINGS, channel_multiple, rope
 from ..ops.rope.partial import covers_the_head, partial_rope
+from ..ops.shapes import reshape, transpose
 from .table_rows import POSITION_IDS, checked_positions, looked_up
 
 
@@ -49,26 +50,25 @@ def _check(call: Call) -> None:
         call.refuse(f"cos must have a row for each of the {sizes['sequence']} positions, got shape {call.shape('cos')}")
 
 
-def _for_layout(table: Tensor, layout: str) -> Tensor:
-    batch, sequence, width = table.shape
+def _for_layout(cos: Tensor, sin: Tensor, layout: str) -> tuple[Tensor, Tensor]:
+    batch, sequence, width = ((1,) + cos.shape)[-3:]
+    shape: tuple[int, ...] = (sequence, 1, width)
     if layout == "BSND":
-        return table.reshape((batch, sequence, 1, width))
-    if layout == "BNSD":
-        return table.reshape((batch, 1, sequence, width))
-    if layout == "SBND" and not (ops.isconstant(batch) and batch == 1):
-        table = ops.transpose(table, (1, 0, 2))
-    return table.reshape((sequence, batch, 1, width) if layout == "SBND" else (sequence, 1, width))
+        shape = (batch, sequence, 1, width)
+    elif layout == "BNSD":
+        shape = (batch, 1, sequence, width)
+    elif layout == "SBND":
+        shape = (sequence, batch, 1, width)
+        if not (ops.isconstant(batch) and batch == 1):
+            cos, sin = transpose(cos, (1, 0, 2)), transpose(sin, (1, 0, 2))
+    return reshape(cos, shape), reshape(sin, shape)
 
 
-def _per_token(table: Tensor, ids: Tensor | None, sequence: int, layout: str) -> Tensor:
-    if library.device() == "CPU":  # whose kernel takes float32 tables anyway, and which cannot reshape bfloat16
-        table = table.astype(float32)
-    table = table if table.ndim == 3 else table.reshape((1,) + table.shape)
-    if ids is not None:
-        table = looked_up(table, ids if ids.ndim == 2 else ids.reshape((1, sequence)))
-    elif not (ops.isconstant((table.shape[1], sequence)) and table.shape[1] == sequence):
-        table = table[:, :sequence]
-    return _for_layout(table, layout)
+def _per_token(table: Tensor, ids: Tensor | None, sequence: int) -> Tensor:
+    if ids is None:
+        return table[:sequence] if table.ndim == 2 else table[:, :sequence]
+    table = table if table.ndim == 3 else reshape(table, (1,) + table.shape)
+    return looked_up(table, ids if ids.ndim == 2 else reshape(ids, (1, sequence)))
 
 
 @library.operator(
@@ -126,8 +126,13 @@ def apply_rotary(
     """
     ids = None if position_ids is None else checked_positions(position_ids, ops.stop_gradient(cos))
     sequence = q.shape[1 if layout == "BSND" else 2 if layout == "BNSD" else 0]
-    cos, sin = _per_token(cos, ids, sequence, layout), _per_token(sin, ids, sequence, layout)
-    if covers_the_head(cos, q) and cos.dtype == q.dtype:
+    table_dtype, positions = cos.dtype, cos.shape[-2]
+    if table_dtype != float32 and library.device() == "CPU":  # whose kernel takes that, and which cannot reshape bfloat16
+        cos, sin, table_dtype = cos.astype(float32), sin.astype(float32), float32
+    if ids is not None or not (ops.isconstant((positions, sequence)) and positions == sequence):
+        cos, sin = _per_token(cos, ids, sequence), _per_token(sin, ids, sequence)
+    cos, sin = _for_layout(cos, sin, layout)
+    if covers_the_head(cos, q) and table_dtype == q.dtype:
         return rope(q, cos, sin, mode), rope(k, cos, sin, mode)
     return partial_rope(q, cos, sin, mode), partial_rope(k, cos, sin, mode)  # type: ignore[arg-type]
 

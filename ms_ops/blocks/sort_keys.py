@@ -16,9 +16,10 @@ from .. import library
 from ..library import Call, Input, Output, Rule, Setting
 from ..ops.moe.operators import permute
 from ..ops.private_primitives import index_add
-from ..ops.shapes import choices_per_token, element_count, shaped_like
+from ..ops.shapes import choices_per_token, element_count, reshape, shaped_like
 
 MAX_ROWS = 2**24 - 2  # what CANN sorts, and far more than a card has memory for
+_MAX_EXACT_BINS = 2048  # CANN's histogram finds a value's bin in float32
 
 
 def _window(value: object) -> tuple[int, ...] | None:
@@ -119,8 +120,12 @@ def _sort_keys(
         ids = mint.where(routing, mint.arange(topk, dtype=int32), _NOT_ROUTED)
     else:
         ids = routing.astype(int32)
-    ids = ids.reshape((slots,)) - first
-    keys = _keys_where(ids >= 0, mint.clamp(ids, max=experts), experts)
+    ids = reshape(ids, (slots,))
+    # Both ends, -1 and `experts`, become the key after the last expert.
+    keys = mint.remainder(mint.clamp(ids - first if first else ids, -1, experts), experts + 1)
+    if capacity is None and 1 < experts <= _MAX_EXACT_BINS:
+        counts = mint.histc(keys, experts, 0, experts - 1)
+        return reshape(keys, (slots // topk, topk)), counts, shaped_like(keys < experts, routing)
     counts = index_add(mint.zeros((experts + 1,), dtype=int32), 0, keys, mint.ones_like(keys))
     padded = keys
     if capacity is not None:
@@ -131,7 +136,7 @@ def _sort_keys(
         filler_experts, places = _fillers(experts, capacity, topk)
         fillers = _keys_where(places >= mint.index_select(counts, 0, filler_experts), filler_experts, experts)
         padded = mint.cat((keys, fillers))
-    return padded.reshape((padded.shape[0] // topk, topk)), counts[:experts], shaped_like(keys < experts, routing)
+    return reshape(padded, (padded.shape[0] // topk, topk)), counts[:experts], shaped_like(keys < experts, routing)
 
 
 _sort_keys.cpu_kernel(

@@ -7,7 +7,6 @@ from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 inplace_copy = gen_ops_prim.InplaceCopy()
 index_add = gen_ops_prim.IndexAddExt()  # `mint.index_add` writes in place, which a graph cannot differentiate twice
-native_nsa_compress, native_nsa_compress_grad = gen_ops_prim.NsaCompress(), gen_ops_prim.NsaCompressGrad()
 
 
 def is_view(tensor: Tensor) -> bool:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from mindspore import Tensor, ops
 
+from .. import library
+
 # Primitives, which a graph compiles much faster than the functions and methods that wrap them.
-reshape, transpose = ops.Reshape(), ops.Transpose()
+reshape, transpose = library.reshape, ops.Transpose()
 
 
 @ops.constexpr
@@ -30,7 +32,7 @@ def element_count(shape: Sequence[int]) -> int:
 
 def shaped_like(result: Tensor, model: Tensor) -> Tensor:
     """The shape is read after `result` is made. One that is read before a branch loses its constants behind it."""
-    return reshape(result, ops.depend(model, result).shape)
+    return reshape(result, (ops.depend(model, result) if library.is_compiling() else model).shape)
 
 
 def choices_per_token(choices: Tensor) -> int:

@@ -103,7 +103,6 @@ CASES = [
     Case("gathered around a gap", "nsa_compress_grad", SHORT_IN_THE_MIDDLE.backward(), WRONG, "float16"),
 ]
 # These save memory and change no result, so the test of memory.py is the one that fails without them.
-TESTED_ELSEWHERE = {"window moved to row 0", "MindSpore's binding"}
 
 
 def take_out(names):

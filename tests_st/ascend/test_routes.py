@@ -9,7 +9,7 @@ import pytest
 
 import ms_ops
 from ms_ops._core.registry import OPERATORS as DECLARED
-from ms_ops._runtime import eager, graph, routing
+from ms_ops._runtime import eager, graph, launch_plans, routing
 from ms_ops._runtime.ascend.target import this_target
 from ms_ops.testing.cases import Random, Sample
 from tests_st.ascend.detours import CASES
@@ -23,7 +23,7 @@ OURS = {each.aclnn.function for each in DECLARED.values() if each.aclnn} - {"acl
 
 
 def forget_plans():
-    for cache in (eager._plan, graph._plan, routing._report_once):
+    for cache in (launch_plans.launcher_of, eager._fallback_plan, graph._plan, routing._report_once):
         cache.cache_clear()
 
 

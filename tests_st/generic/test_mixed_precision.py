@@ -10,7 +10,7 @@ from mindspore import nn, ops
 
 import ms_ops
 from ms_ops._core.registry import OPERATORS as DECLARED
-from ms_ops._runtime import eager
+from ms_ops._runtime import eager, launcher
 from ms_ops._runtime.private_api import wait_for_eager_calls
 from tests_st.cases import OPERATORS
 from tests_st.distributed.network import parameter
@@ -171,13 +171,14 @@ def test_a_cast_cell_that_release_1_pickled_keeps_its_dtype_and_its_tables(mode)
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("operator", [each for each in OPERATORS if "float32" not in each.output_dtypes], ids=repr)
 def test_a_kernel_refuses_buffers_of_another_dtype(operator):
-    """The plan is for float32, and is then handed float16, as MindSpore's casts would do."""
+    """A primitive is for float32, and is then handed float16, as MindSpore's casts would do."""
     single, half = (Call(operator, operator.typical.filled(dtype)) for dtype in ("float32", "float16"))
     declared = DECLARED[f"ms_ops::{operator.name}"]
     arguments = {each.name: single.arguments.get(each.name) for each in declared.settings}
     defaults = {"padded_mode": False, "act_seq_len_type": 0, "layout": "TND"}
     settings = tuple(defaults.get(name) if value is None else value for name, value in arguments.items())
-    launch = eager.plan(declared, tuple(feed([single])), settings)
+    with launcher.choosing(launcher.FALLBACK):
+        launch = eager.plan(declared, tuple(feed([single])), settings)
     with pytest.raises(RuntimeError, match="the kernel's (in|out)put [0-9] "):
         launch(*feed([half]), *settings)
         wait_for_eager_calls()

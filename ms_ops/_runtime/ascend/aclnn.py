@@ -1,4 +1,4 @@
-"""Writes the launch of an operator's aclnn function, as a Custom primitive that goes through the call shim.
+"""Describes the launch of an aclnn function, and writes it as a Custom primitive that goes through the call shim.
 
 MindSpore gives a cached executor new addresses by their places among the primitive's inputs and outputs. So these are
 laid out as CANN numbers a kernel's tensors: each member of a list apart, and a None wherever a number has no tensor.
@@ -12,7 +12,7 @@ from ..._core.aclnn_binding import AclnnBinding
 from ..._core.c_types import LIST, TENSOR, CParameter, word_for
 from ..._core.call import Call
 from ..._core.dimensions import names_in
-from ..._core.identity import Identity, per_step_settings
+from ..._core.identity import Identity
 from ..._core.schema import PLACEHOLDER, Size
 from ..._core.settings import parsed
 from .. import native
@@ -22,7 +22,7 @@ from ..source import Source
 from ..values import Values, named_results
 
 
-def _places(call: Call, binding: AclnnBinding) -> tuple[list[str], list[str]]:
+def places(call: Call, binding: AclnnBinding) -> tuple[list[str], list[str]]:
     """The primitive's inputs, with "" for a None, and its outputs."""
     inputs: list[str] = []
     for name in binding.inputs + binding.written:
@@ -43,12 +43,12 @@ def _places(call: Call, binding: AclnnBinding) -> tuple[list[str], list[str]]:
     return inputs, outputs or [PLACEHOLDER]
 
 
-def _recipe(call: Call, binding: AclnnBinding, inputs: list[str], outputs: list[str]) -> str:
-    places = {name: f"t{inputs.index(name)}" for name in inputs if name}
-    places |= {name: f"o{at}" for at, name in enumerate(outputs) if name in call.rule.dims}
+def recipe(call: Call, binding: AclnnBinding, inputs: list[str], outputs: list[str]) -> str:
+    words = {name: f"t{inputs.index(name)}" for name in inputs if name}
+    words |= {name: f"o{at}" for at, name in enumerate(outputs) if name in call.rule.dims}
 
     def size_of(size: Size) -> int | str:
-        axes = ((place, *axis) for name, place in places.items() for axis in enumerate(call.rule.dims[name]))
+        axes = ((place, *axis) for name, place in words.items() for axis in enumerate(call.rule.dims[name]))
         found = call.sizes.get(size.dim, next((f"{place}.{at}" for place, at, dim in axes if dim == size.dim), None))
         if found is None:
             raise ValueError("the size of a dimension that this call has")
@@ -58,7 +58,7 @@ def _recipe(call: Call, binding: AclnnBinding, inputs: list[str], outputs: list[
         if c_type not in (TENSOR, LIST):
             spell = functools.partial(word_for, c_type, size_of=size_of)
             return parsed(call.operator.label, f"{name} ({c_type} on Ascend)", spell, binding.value(call, name))
-        members = [place for member, place in places.items() if member.partition("[")[0] == name]
+        members = [place for member, place in words.items() if member.partition("[")[0] == name]
         return "n" if not members else members[0] if c_type == TENSOR else f"{members[0].upper()},{len(members)}"
 
     label = "_".join(call.operator.label.split())
@@ -68,26 +68,20 @@ def _recipe(call: Call, binding: AclnnBinding, inputs: list[str], outputs: list[
 def write_launch(source: Source, call: Call, values: Values) -> Values:
     binding = call.operator.aclnn
     assert binding is not None
-    inputs, outputs = _places(call, binding)
+    inputs, outputs = places(call, binding)
     order = tuple(filter(None, inputs))
     # Any tensor among the primitive's inputs would take a number, so of an omitted one only the shape goes along.
     omitted = tuple((name, call.shape(name)) for name in binding.omitted(call))
-
-    def identity(variables: tuple[str, ...]) -> Identity:
-        plain = Identity.of(call, variables, outputs)
-        return plain._replace(order=() if order == tuple(call.inputs) else order, omitted=omitted)
-
-    text = f"{_recipe(call, binding, inputs, outputs)}\n{identity(()).dumps()}"
-    # An eager primitive reads its settings from the text, so that one primitive serves every row_range.
-    shared = identity(() if source.compiled else per_step_settings(call))
-    primitive = _primitive(shared, tuple(inputs), binding.function, source.compiled, call.operator.revision)
+    identity = Identity.of(call, outputs)._replace(order=() if order == tuple(call.inputs) else order, omitted=omitted)
+    text = f"{recipe(call, binding, inputs, outputs)}\n{identity.dumps()}"
+    primitive = _primitive(identity, tuple(inputs), binding.function, call.operator.revision)
     results = source.call(primitive, *(values.get(name, "None") for name in inputs), source.constant(text))
     return named_results(source, outputs, results, call.results)
 
 
 @functools.lru_cache(1024)
 def _primitive(
-    identity: Identity, inputs: tuple[str, ...], function: str, compiled: bool, revision: int
+    identity: Identity, inputs: tuple[str, ...], function: str, revision: int
 ) -> AclnnCustom:
     call = identity.outline()
     # MindSpore aborts on a None tensor, and gives a None array a number but no address.
@@ -97,7 +91,6 @@ def _primitive(
         function,
         [*c_types, "char*", *[TENSOR] * len(identity.outputs)],
         identity,
-        bprop_of(call, [*inputs, None], identity.outputs) if compiled and not identity.omitted else None,
+        bprop_of(call, [*inputs, None], identity.outputs) if not identity.omitted else None,
         [call.output_dtype(name) for name in identity.outputs],
-        compiled,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import ctypes
 import functools
 import os
@@ -11,9 +10,6 @@ from pathlib import Path
 from ..._core.aclnn_binding import CHIPS
 from ..._core.call import Call
 from ..private_api import soc_version
-
-# MindSpore keeps about 60 KB for every different set of scalar arguments that an eager Custom call has had.
-_REMEMBERED_VALUES_PER_OPERATOR = 256
 
 
 def cann_home() -> Path:
@@ -43,7 +39,6 @@ class ThisTarget:
         self.chip = soc.removeprefix("ascend").upper()
         if self.chip not in CHIPS:
             raise RuntimeError(f"ms_ops knows the limits of Ascend {', '.join(CHIPS)}, but the chip is {soc!r}")
-        self._seen: dict[str, set[tuple[object, ...]]] = collections.defaultdict(set)
 
     def has_function(self, name: str) -> bool:
         return has_function(name)
@@ -51,12 +46,6 @@ class ThisTarget:
     def lacks_kernel(self, call: Call) -> bool:
         aclnn = call.operator.aclnn
         return aclnn is None or self.chip in aclnn.not_on or not has_function(aclnn.function)
-
-    def changes_every_step(self, call: Call) -> bool:
-        seen, values = self._seen[call.operator.name], tuple(call.settings.values())
-        if len(seen) < _REMEMBERED_VALUES_PER_OPERATOR:
-            seen.add(values)
-        return values not in seen
 
 
 this_target = functools.cache(ThisTarget)

@@ -132,16 +132,11 @@ def _beyond_the_kernel(call: Call, target: Target) -> bool:
     )
 
 
-def _window_keeps_moving(call: Call, target: Target) -> bool:
-    start, _ = call.settings["row_range"]
-    return start > 0 and target.changes_every_step(call)
-
-
 def _permute_needs_gather(call: Call, target: Target) -> bool:
     if call.variables or call.sizes.get("rows") == 0 or _too_many_slots(call):
         return True
     if "row_range" in call.settings:
-        return _beyond_the_kernel(call, target) or _window_keeps_moving(call, target)
+        return _beyond_the_kernel(call, target)
     return _topk_too_large(call, target) or ("rows" not in call.sizes and (call.settings["num_out_tokens"] or 0) < 0)
 
 
@@ -179,43 +174,7 @@ def _window_gathered(
     return rows, sorted_indices, row_probs
 
 
-def _moved(sorted_indices: Tensor, row_range: Sequence[int]) -> tuple[Tensor, tuple[int, int]]:
-    start, end = row_range
-    return formulas.from_row_zero(sorted_indices, row_range), (0, end - start)
-
-
-def _moved_permute_grad(
-    permuted_grad: Tensor,
-    sorted_indices: Tensor,
-    permuted_probs_grad: Tensor | None,
-    num_topk: int,
-    row_range: Sequence[int],
-) -> Gradients:
-    moved, window = _moved(sorted_indices, row_range)
-    return permute_with_ep_grad(permuted_grad, moved, permuted_probs_grad, num_topk, window)
-
-
-def _moved_unpermute(
-    permuted_tokens: Tensor, sorted_indices: Tensor, probs: Tensor | None, num_topk: int, row_range: Sequence[int]
-) -> Tensor:
-    moved, window = _moved(sorted_indices, row_range)
-    return unpermute_with_ep(permuted_tokens, moved, probs, num_topk, window)
-
-
-def _moved_unpermute_grad(
-    unpermuted_grad: Tensor,
-    sorted_indices: Tensor,
-    permuted_tokens: Tensor,
-    probs: Tensor | None,
-    num_topk: int,
-    row_range: Sequence[int],
-) -> Gradients:
-    moved, window = _moved(sorted_indices, row_range)
-    return unpermute_with_ep_grad(unpermuted_grad, moved, permuted_tokens, probs, num_topk, window)
-
-
 _BEYOND = "top-k or the slot count is too large or unknown, a setting is a variable, or the chip lacks the kernel"
-_MOVING = "row_range keeps changing, and MindSpore would keep a compiled operator for every value"
 _TOPK = "top-k is above the kernel's limit, or unknown"
 
 for _operator, _run in (
@@ -224,7 +183,7 @@ for _operator, _run in (
 ):
     _operator.detour(
         "sort and gather",
-        f"no row is kept, {_BEYOND}, or {_MOVING}",
+        f"no row is kept, or {_BEYOND}",
         when=_permute_needs_gather,
         run=_run,
         fixed={"slot_count": lambda call: None if _too_many_slots(call) else call.sizes.get("slots")},
@@ -242,10 +201,6 @@ operators.moe_token_unpermute_grad.detour(
     when=_may_drop_rows,
     run=_first_rows_grad.local(),
 )
-for _windowed, _name, _from_zero in (
-    (with_ep.moe_token_permute_with_ep_grad, "as unpermute", _moved_permute_grad),
-    (with_ep.moe_token_unpermute_with_ep, "as unpermute", _moved_unpermute),
-    (with_ep.moe_token_unpermute_with_ep_grad, "as unpermute's gradient", _moved_unpermute_grad),
-):
-    _windowed.detour(_name, _BEYOND, when=_beyond_the_kernel)
-    _windowed.detour("window moved to row 0", _MOVING, when=_window_keeps_moving, run=_from_zero)
+with_ep.moe_token_permute_with_ep_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
+with_ep.moe_token_unpermute_with_ep.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
+with_ep.moe_token_unpermute_with_ep_grad.detour("as unpermute's gradient", _BEYOND, when=_beyond_the_kernel)

@@ -24,8 +24,8 @@ _SETTINGS = {
     "padded_mode": Setting(only(False, _IGNORED)),
     "restore_shape": Setting(only(None, _IGNORED)),
     "num_topk": Setting(positive, variable=True),
-    "num_out_tokens": Setting(_num_out_tokens, per_step=True),
-    "row_range": Setting(_row_range, per_step=True, length=2),
+    "num_out_tokens": Setting(_num_out_tokens, variable=True),
+    "row_range": Setting(_row_range, variable=True, length=2),
 }
 
 _BY_TOKEN = ("tokens", "unpermuted", "unpermuted_grad", "d_tokens")

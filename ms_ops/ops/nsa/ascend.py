@@ -8,8 +8,7 @@ import math
 from mindspore import Tensor, mint
 
 from ...library import UNKNOWN, Call, Size, Target
-from ..private_primitives import native_nsa_compress, native_nsa_compress_grad
-from .operators import nsa_compress, nsa_compress_grad, starts_of
+from .operators import nsa_compress, nsa_compress_grad, window_counts
 from .windows import compressed, computed_starts, constant_starts, gradients
 
 _MULTIPLE = 16  # of the block, the stride and the head size
@@ -52,7 +51,7 @@ def _overflows_backward(call: Call, target: Target) -> bool:
 
 
 def _has_a_gap(call: Call, target: Target) -> bool:
-    runs = [has_window for has_window, _ in itertools.groupby(starts_of(call), bool)]
+    runs = [has_window for has_window, _ in itertools.groupby(window_counts(call), bool)]
     return runs.count(True) > 1
 
 
@@ -64,9 +63,8 @@ def _no_gradients(input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return mint.zeros(input.shape, dtype=input.dtype), mint.zeros(weight.shape, dtype=weight.dtype)
 
 
-def _known_starts(call: Call) -> Tensor | None:
-    ends = call.settings["actual_seq_len"]
-    return None if ends is UNKNOWN else constant_starts(ends, call.sizes["block"], call.settings["compress_stride"])
+def _starts(ends: tuple[int, ...], block: int, stride: int, windows: int, is_constant: bool) -> Tensor:
+    return constant_starts(ends, block, stride) if is_constant else computed_starts(ends, block, stride, windows)
 
 
 def _gathered(
@@ -76,9 +74,9 @@ def _gathered(
     actual_seq_len: tuple[int, ...],
     block: int,
     windows: int,
-    starts: Tensor | None,
+    is_constant: bool,
 ) -> Tensor:
-    starts = computed_starts(actual_seq_len, block, compress_stride, windows) if starts is None else starts
+    starts = _starts(actual_seq_len, block, compress_stride, windows, is_constant)
     return compressed(input, weight, starts, block)
 
 
@@ -90,27 +88,10 @@ def _gathered_grad(
     actual_seq_len: tuple[int, ...],
     block: int,
     windows: int,
-    starts: Tensor | None,
+    is_constant: bool,
 ) -> tuple[Tensor, Tensor]:
-    starts = computed_starts(actual_seq_len, block, compress_stride, windows) if starts is None else starts
+    starts = _starts(actual_seq_len, block, compress_stride, windows, is_constant)
     return gradients(output_grad, input, weight, starts, block)
-
-
-def _native(
-    input: Tensor, weight: Tensor, compress_block_size: int, compress_stride: int, actual_seq_len: tuple[int, ...]
-) -> Tensor:
-    return native_nsa_compress(input, weight, compress_block_size, compress_stride, actual_seq_len)
-
-
-def _native_grad(
-    output_grad: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    compress_block_size: int,
-    compress_stride: int,
-    actual_seq_len: tuple[int, ...],
-) -> tuple[Tensor, Tensor]:
-    return native_nsa_compress_grad(output_grad, input, weight, compress_block_size, compress_stride, actual_seq_len)
 
 
 for _operator, _zeros, _by_gather in (
@@ -128,7 +109,7 @@ for _operator, _zeros, _by_gather in (
         "the chip lacks the kernel, or it does not take this dtype, these sizes or a variable actual_seq_len",
         when=_beyond_the_kernel,
         run=_by_gather,
-        fixed={"block": Size("block"), "windows": Size("windows"), "starts": _known_starts},
+        fixed={"block": Size("block"), "windows": Size("windows"), "is_constant": lambda call: not call.variables},
         widen=True,
     )
 nsa_compress_grad.detour(
@@ -141,10 +122,3 @@ nsa_compress_grad.detour(
     "the kernel may give a short sequence between two longer ones another's gradient",
     when=_has_a_gap,
 )
-for _operator, _by_mindspore in ((nsa_compress, _native), (nsa_compress_grad, _native_grad)):
-    _operator.detour(
-        "MindSpore's binding",
-        "actual_seq_len keeps changing, and MindSpore would keep a compiled Custom operator for every value",
-        when=lambda call, target: target.changes_every_step(call),
-        run=_by_mindspore,
-    )

@@ -10,7 +10,7 @@ from mindspore import Tensor
 from ... import library
 from ...library import FLOATS, UNKNOWN, Call, Input, Setting
 from ..add_n import local_add_n
-from .windows import compressed, constant_starts, gradients, window_starts
+from .windows import compressed, constant_starts, gradients
 
 
 def _ends(value: object) -> tuple[int, ...]:
@@ -21,9 +21,10 @@ def _ends(value: object) -> tuple[int, ...]:
     return ends
 
 
-def starts_of(call: Call) -> list[range]:
-    settings = call.settings
-    return window_starts(settings["actual_seq_len"], settings["compress_block_size"], settings["compress_stride"])
+def window_counts(call: Call) -> list[int]:
+    """For each sequence."""
+    ends, block, stride = (call.settings[name] for name in ("actual_seq_len", "compress_block_size", "compress_stride"))
+    return [max(0, (end - begin - block) // stride + 1) for begin, end in zip((0, *ends), ends, strict=False)]
 
 
 def _check(call: Call) -> None:
@@ -34,7 +35,7 @@ def _check(call: Call) -> None:
         return
     if sizes.setdefault("tokens", ends[-1]) != ends[-1]:
         call.refuse(f"actual_seq_len must end at {sizes['tokens']}, the tokens of input, got {reprlib.repr(ends)}")
-    windows = sum(map(len, starts_of(call)))
+    windows = sum(window_counts(call))
     if sizes.setdefault("windows", windows) != windows:
         call.refuse(f"output_grad must have {windows} rows, one per window, got shape {call.shape('output_grad')}")
 
@@ -43,7 +44,7 @@ _LET_THROUGH = "CANN lets other values through to a kernel that ignores or misre
 _SETTINGS = {
     "compress_block_size": Setting(library.positive),
     "compress_stride": Setting(library.positive),
-    "actual_seq_len": Setting(_ends, per_step=True),
+    "actual_seq_len": Setting(_ends, variable=True),
     "act_seq_len_type": Setting(library.only(0, _LET_THROUGH)),
     "layout": Setting(library.only("TND", _LET_THROUGH)),
 }

@@ -11,14 +11,11 @@ from mindspore import Tensor, int64, mint, ops
 from ..private_primitives import index_add, tuple_to_tensor
 
 
-def window_starts(ends: Sequence[int], block: int, stride: int) -> list[range]:
-    """For each sequence, the first row of each of its windows."""
-    return [range(begin, end - block + 1, stride) for begin, end in zip((0, *ends), ends, strict=False)]
-
-
 @ops.constexpr
 def constant_starts(ends: Sequence[int], block: int, stride: int) -> Tensor:
-    return Tensor(np.fromiter(itertools.chain(*window_starts(ends, block, stride)), np.int64))
+    """The first row of each window."""
+    starts = (range(begin, end - block + 1, stride) for begin, end in zip((0, *ends), ends, strict=False))
+    return Tensor(np.fromiter(itertools.chain(*starts), np.int64))
 
 
 def computed_starts(ends: tuple[int, ...], block: int, stride: int, count: int) -> Tensor:

@@ -27,7 +27,8 @@ def _check(call: Call) -> None:
 
 def covers_the_head(table: Tensor, tensor: Tensor) -> bool:
     """Whether that is certain while a graph compiles."""
-    return ops.isconstant((table.shape[-1], tensor.shape[-1])) and table.shape[-1] == tensor.shape[-1]
+    width, head = table.shape[-1], tensor.shape[-1]
+    return ops.isconstant((width, head)) and width == head
 
 
 def _rotated_part(tensor: Tensor, table: Tensor) -> Tensor:

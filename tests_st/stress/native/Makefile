@@ -123,7 +123,7 @@ $(OUT)/arm/kernels: $(call objects,arm,$(FAMILIES) $(HERE)/kernels.cc $(BASELINE
 	$(ARM) -static -pthread $^ -ldl -o $@
 
 # The test answers the shim's look-ups in CANN itself.
-SHIM := $(HERE)/shim.cc custom_kernels/ascend/call_shim.cc
+SHIM := $(HERE)/shim.cc custom_kernels/ascend/call_shim.cc custom_kernels/ascend/recipe.cc
 WRAP := -Wl,--wrap=dlopen,--wrap=dlsym
 
 $(OUT)/asan/shim: $(call objects,asan,$(SHIM))
