@@ -78,15 +78,19 @@ train-zoo: install $(ZOO)/.installed
 bench-zoo: install $(ZOO)/.installed
 	$(ZOO_PYTHON) -m benchmarks.zoo $(ARGS)
 
-.PHONY: stress stress-quick stress-cards test-arm
+.PHONY: sanitized-launcher stress stress-quick stress-cards test-arm
 NATIVE_STRESS := --no-print-directory --jobs $(shell nproc) --output-sync=line --file tests_st/stress/native/Makefile
 
-stress-quick: install
+sanitized-launcher: install
+	CXXFLAGS='-O1 -g1 -fsanitize=address' LDFLAGS=-fsanitize=address $(BIN)/python setup.py --quiet build_ext \
+		--only-launcher --build-lib build/stress/launcher --build-temp build/stress/launcher-objects
+
+stress-quick: install sanitized-launcher
 	$(MAKE) $(NATIVE_STRESS) quick
 	$(BIN)/python -m pytest tests_st/stress -m 'not full' --numprocesses 2 --dist loadfile $(ARGS)
 
 # One test at a time, as those on large tensors take 15 GiB.
-stress: install
+stress: install sanitized-launcher
 	$(MAKE) $(NATIVE_STRESS) full CALLS='3000 30 3'
 	$(BIN)/python -m pytest tests_st/stress $(ARGS)
 	$(MAKE) --no-print-directory stress-cards

@@ -89,7 +89,9 @@ def installed_mindspore() -> importlib.metadata.Distribution:
     try:
         return importlib.metadata.distribution("mindspore")
     except importlib.metadata.PackageNotFoundError:
-        raise SystemExit("error: ms_ops is built against MindSpore; install that first, or let pip isolate the build") from None
+        raise SystemExit(
+            "error: ms_ops is built against MindSpore; install that first, or let pip isolate the build"
+        ) from None
 
 
 def with_mindspore(recipe: Library) -> Library:
@@ -141,6 +143,10 @@ def install_headers(target: Path) -> None:
 
 
 class BuildLibraries(build_ext):
+    user_options = [*build_ext.user_options, ("only-launcher", None, "build nothing but the eager launcher")]
+    boolean_options = [*build_ext.boolean_options, "only-launcher"]
+    only_launcher = False
+
     def get_ext_filename(self, fullname: str) -> str:
         is_a_module = fullname.rpartition(".")[2] == "launcher"
         return super().get_ext_filename(fullname) if is_a_module else os.path.join(*fullname.split(".")) + ".so"
@@ -149,7 +155,7 @@ class BuildLibraries(build_ext):
         compiler = words_of("CXX", "c++")
         if not shutil.which(compiler[0]):
             raise SystemExit(f"error: ms_ops needs a C++17 compiler, but {compiler[0]!r} was not found; set CXX")
-        recipes = LIBRARIES | {LAUNCHER: with_mindspore(LIBRARIES[LAUNCHER])}
+        recipes = ({} if self.only_launcher else LIBRARIES) | {LAUNCHER: with_mindspore(LIBRARIES[LAUNCHER])}
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             # The launcher first: it has the unit that takes longest.
             names = sorted(recipes, key=lambda name: name != LAUNCHER)

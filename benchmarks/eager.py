@@ -73,9 +73,12 @@ def rows() -> Iterator[Row]:
 
     table, single, weights = ones(1, 1, 2, 8), ms.Tensor([[0], [1]], ms.int32), ones(2, 1)
     yield Row("RoPE, with backward", lambda use: differentiated(lambda y: use.rope(y, table, table, 0), x, CHAIN))
-    yield Row("permute, with backward", lambda use: differentiated(lambda y: use.permute(y, single)[0], two_rows, CHAIN))
     yield Row(
-        "unpermute, with backward", lambda use: differentiated(lambda y: use.unpermute(y, order, weights), two_rows, CHAIN)
+        "permute, with backward", lambda use: differentiated(lambda y: use.permute(y, single)[0], two_rows, CHAIN)
+    )
+    yield Row(
+        "unpermute, with backward",
+        lambda use: differentiated(lambda y: use.unpermute(y, order, weights), two_rows, CHAIN),
     )
 
     calls = CALLS // 8
@@ -83,20 +86,26 @@ def rows() -> Iterator[Row]:
     heads = [(ones(*shape[:3], 2 * shape[3]),) * 3 for shape in distinct_shapes(4, count)]
     sizes = [(tokens, topk, hidden) for tokens, topk, hidden in distinct_shapes(3, count)]
     routed = [(ones(tokens, hidden), ones(tokens, topk, dtype=ms.int32)) for tokens, topk, hidden in sizes]
-    permuted = [(ones(t * k, hidden), on_device(ms.Tensor(np.arange(t * k), ms.int32)), ones(t, k)) for t, k, hidden in sizes]
+    permuted = [
+        (ones(t * k, hidden), on_device(ms.Tensor(np.arange(t * k), ms.int32)), ones(t, k)) for t, k, hidden in sizes
+    ]
     yield Row("RoPE, new shapes", lambda use: on_new_shapes(lambda *each: use.rope(*each, 0), heads), calls)
     yield Row("permute, new shapes", lambda use: on_new_shapes(use.permute, routed), calls)
     yield Row("unpermute, new shapes", lambda use: on_new_shapes(use.unpermute, permuted), calls)
 
     def after_native(use: Operators) -> Callable[[], Any]:
-        chain = chained(lambda y: use.rope(mint.mul(mint.mul(mint.mul(y, table), table), table), table, table, 0), CALLS)
+        chain = chained(
+            lambda y: use.rope(mint.mul(mint.mul(mint.mul(y, table), table), table), table, table, 0), CALLS
+        )
         return lambda: chain(x)
 
     yield Row("3 native multiplications, then RoPE", after_native)
 
     q, k, cos = ones(1, 2, 2, 8), ones(1, 2, 1, 8), ones(2, 8)
     yield Row("apply_rotary", lambda use: repeated(lambda: use.apply_rotary(q, k, cos, cos)))
-    yield Row("dispatch and combine", lambda use: repeated(lambda: use.dispatch_and_combine(token, pair, probs), calls), calls)
+    yield Row(
+        "dispatch and combine", lambda use: repeated(lambda: use.dispatch_and_combine(token, pair, probs), calls), calls
+    )
 
 
 def microseconds(turn: Callable[[], Any], calls: int) -> float:

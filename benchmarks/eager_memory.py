@@ -83,7 +83,11 @@ def jobs(most_tokens: int) -> dict[str, Job]:
         "assign": Job((), assigned(ms_ops.assign), assigned(Tensor.copy_)),
         "l2_normalize": Job((1,), lambda x: ms_ops.l2_normalize(x, 1), lambda x: _normalised(x.float()).to(x.dtype)),
         "in_training_reduce_v2": Job((1, 1), ms_ops.in_training_reduce_v2, lambda x: _sums(x.float())),
-        "nsa_compress": Job((1, 16), compressed(ms_ops.nsa_compress), compressed(lambda *given, actual_seq_len: nsa(*given, actual_seq_len))),
+        "nsa_compress": Job(
+            (1, 16),
+            compressed(ms_ops.nsa_compress),
+            compressed(lambda *given, actual_seq_len: nsa(*given, actual_seq_len)),
+        ),
         "apply_rotary": both((2,), rotary),
         "MoeDispatcher": both((1,), dispatched),
         "MoeDispatcher with a capacity": Job((1,), dispatched_with_capacity, lambda x: dispatched(native, x)),
@@ -103,7 +107,10 @@ def kilobytes_per_count(name: str, is_ours: bool, counts: int) -> float:
     least = 16
     most = least + counts + WARM_UP
     job = jobs(most)[name]
-    gradient, tokens = ms.grad(job.ours if is_ours else mint.neg if on_cpu() else job.native), ones(most, *job.other_axes)
+    gradient, tokens = (
+        ms.grad(job.ours if is_ours else mint.neg if on_cpu() else job.native),
+        ones(most, *job.other_axes),
+    )
 
     def resident_after(token_counts: range) -> int:
         for count in token_counts:
@@ -135,7 +142,11 @@ def main() -> None:
     names = [name for name in jobs(1) if options.only in name]
     with ThreadPoolExecutor(2) as pool:
         ours = list(pool.map(measured, names, ["ours"] * len(names)))
-        native = [measured(names[0], "native")] * len(names) if on_cpu() else pool.map(measured, names, ["native"] * len(names))
+        native = (
+            [measured(names[0], "native")] * len(names)
+            if on_cpu()
+            else pool.map(measured, names, ["native"] * len(names))
+        )
         headers = [f"kept per token count on {options.device}", "ours KB", "native KB"]
         print(tabulate(zip(names, ours, native, strict=True), headers, floatfmt=".2f"))
 

@@ -120,7 +120,13 @@ class Operator(Generic[_Parameters, _Result]):
         """
         with self._adding("aclnn") as declared:
             declared.aclnn = bind_aclnn(
-                declared, prototype=prototype, fixed=fixed or {}, omits=omits, not_on=not_on, counted=counted, takes_views=takes_views
+                declared,
+                prototype=prototype,
+                fixed=fixed or {},
+                omits=omits,
+                not_on=not_on,
+                counted=counted,
+                takes_views=takes_views,
             )
 
     def cpu_kernel(

@@ -17,13 +17,14 @@ HEADER = """/* aclnnAddNGetWorkspaceSize(old) */
 ACLNN_API aclnnStatus aclnnAddNGetWorkspaceSize(const aclTensorList *tensors,  // the inputs
     %s aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor);"""
 MODES = ("eager", "jit")
+FALLBACK = "eager with MS_OPS_EAGER=custom"
 
 
 def parsed(report):
     """The facts and the verdicts of a report, each by its label, and the last line. Any other line is an error."""
     *lines, summary = report.splitlines()
     facts = [re.fullmatch(r"([\w ]+): +(\S.*)", line) for line in lines]
-    verdicts = [re.fullmatch(r"(.+, (?:eager|jit)) +(ok|FAILED: .+)", line) for line in lines]
+    verdicts = [re.fullmatch(r"(.+, (?:eager|jit|eager with \S+)) +(ok|FAILED: .+)", line) for line in lines]
     assert all(fact or verdict for fact, verdict in zip(facts, verdicts, strict=True)), report
     return *(dict(each.groups() for each in matches if each) for matches in (facts, verdicts)), summary
 
@@ -40,7 +41,8 @@ def test_it_passes_and_covers_every_operator():
     labels = {name + where for name in names for where in ("", " in a float16 model", " in a float32 model")}
     labels |= {"tensor_move of 400 KB", "add_n of one tensor of 400 KB"}
     labels |= {f"nsa_compress {side} the repeat limit" for side in ("within", "past")}
-    assert set(verdicts) == {f"{label}, {mode}" for label in labels for mode in MODES}
+    assert set(verdicts) == {f"{label}, {mode}" for label in labels for mode in (*MODES, FALLBACK)}
+    assert facts["eager calls"] == "the launcher"
 
 
 def test_a_missing_device_is_reported():
@@ -57,8 +59,8 @@ def test_control_a_wrong_answer_fails(monkeypatch, capsys):
     monkeypatch.setattr(operators, "_listed", lambda: [(wrong, half._replace(variant="wrong")), (rope, half)])
     assert not check.run(None)
     _, verdicts, summary = parsed(capsys.readouterr().out)
-    assert summary == "2 checks FAILED"
-    for mode in MODES:
+    assert summary == "3 checks FAILED"
+    for mode in (*MODES, FALLBACK):
         assert verdicts[f"{rope.name} wrong, {mode}"].startswith("FAILED: in call 1, the output is (2, 3, 2, 8) [")
         assert verdicts[f"{rope.name} half, {mode}"] == "ok"
 

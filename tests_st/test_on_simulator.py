@@ -7,7 +7,7 @@ import pytest
 
 from ms_ops._core.registry import OPERATORS as DECLARED
 from ms_ops._core.routes import EMPTY_INPUT
-from tests_st.ascend.detours import CASES, TESTED_ELSEWHERE
+from tests_st.ascend.detours import CASES
 from tests_st.harness.launching import ENVIRONMENT, assert_succeeded, python, simulate
 
 PYTEST = ["-m", "pytest", "-p", "no:cacheprovider", "-n0", "-q", "--device", "Ascend", "-m", "not cpu_only"]
@@ -21,7 +21,7 @@ LEFT_OUT = {
 }
 # The other generic suites end before a device is reached.
 SUITES = {
-    "values": ["values", "empty", "views", "properties", "field_cases", "assign", "library"],
+    "values": ["values", "empty", "views", "properties", "field_cases", "assign", "library", "launcher"],
     "upstream examples": ["upstream_examples"],  # apart, because they are skipped without their data
     "gradients": ["gradients"],
     "models": [],
@@ -82,10 +82,10 @@ def test_each_detour_is_needed(soc):
 def test_each_detour_has_a_case():
     ours = [operator for name, operator in DECLARED.items() if name.startswith("ms_ops::")]
     declared = {detour.name for operator in ours for detour in operator.detours} | {EMPTY_INPUT}
-    assert declared == {case.detour for case in CASES} | TESTED_ELSEWHERE
+    assert declared == {case.detour for case in CASES}
 
 
-@pytest.mark.parametrize(("options", "is_steady"), [([], True), (["--without-the-detour"], False)])
+@pytest.mark.parametrize(("options", "is_steady"), [([], True), (["--fallback"], False)])
 @pytest.mark.parametrize("setting", ["row_range", "actual_seq_len"])
 def test_memory_is_steady_while_a_setting_changes(setting, options, is_steady):
     run = simulate("-m", "tests_st.ascend.memory", setting, *options)

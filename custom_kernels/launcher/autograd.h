@@ -55,12 +55,21 @@ struct Node : autograd::CppFunctionNode<NoFunction> {
     AwaitFrontEnd();  // The engine goes on in its place.
     ms::ValuePtrList results;
     for (py::handle each : answer) {
-      if (!each.is_none() && !ms::tensor::IsTensorPy(each)) {
-        throw py::type_error(plan.label + ": backward must return Tensors or None, got " + Py_TYPE(each.ptr())->tp_name);
-      }
-      results.push_back(each.is_none() ? ms::ValuePtr(ms::kNone) : ms::tensor::ConvertToTensor(each));
+      const size_t at = results.size();
+      results.push_back(each.is_none() || !next_edges_.at(at).is_defined() ? ms::ValuePtr(ms::kNone) : Fitted(at, each));
     }
     return results;
+  }
+
+  // The engine believes a C++ node's gradients, whatever their dtypes and shapes.
+  TensorPtr Fitted(size_t input, py::handle gradient) const {
+    const Plan::Spec &spec = match.plan->inputs.at(input);
+    const Numbers shape = spec.ShapeFor(match.numbers);
+    const TensorPtr tensor = ms::tensor::IsTensorPy(gradient) ? ms::tensor::ConvertToTensor(gradient) : nullptr;
+    if (tensor && tensor->data_type() == spec.type_id && tensor->shape() == shape) return tensor;
+    const py::object fitted = match.plan->fitted.get()(input, gradient, ToPython(shape));
+    AwaitFrontEnd();
+    return ms::tensor::ConvertToTensor(fitted);
   }
 
   Match match;

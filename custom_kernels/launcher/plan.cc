@@ -18,7 +18,19 @@ Value Field(py::handle object, const char *name) {
 
 void *Address(py::handle object, const char *name) { return reinterpret_cast<void *>(Field<uintptr_t>(object, name)); }
 
+std::vector<Plan::Spec> Specs(py::handle items) {
+  std::vector<Plan::Spec> specs;
+  for (py::handle each : items) specs.push_back({Field<int>(each, "type_id"), Field<Numbers>(each, "shape")});
+  return specs;
+}
+
 }  // namespace
+
+Numbers Plan::Spec::ShapeFor(const Numbers &numbers) const {
+  Numbers sizes = shape;
+  for (int64_t &size : sizes) size = numbers[size];
+  return sizes;
+}
 
 Plan::Plan(py::handle plan)
     : label(Field<std::string>(plan, "label")),
@@ -26,15 +38,17 @@ Plan::Plan(py::handle plan)
       checks_contents(Field<bool>(plan, "checks_contents")),
       differentiates_steps(Field<bool>(plan, "differentiates_steps")),
       written(Field<Numbers>(plan, "written")),
+      inputs(Specs(plan.attr("inputs"))),
+      outputs(Specs(plan.attr("outputs"))),
       steps(plan.attr("steps")),
       returned(plan.attr("returned")),
       backward(plan.attr("backward")),
+      fitted(plan.attr("fitted")),
       differentiable(Field<Numbers>(plan, "differentiable")) {
   for (const auto &[code, left, right] : Field<std::vector<std::array<int64_t, 3>>>(plan, "instructions")) {
     program.instructions.push_back({code, left, right});
   }
   program.exported = Field<Numbers>(plan, "exported");
-  for (py::handle each : plan.attr("outputs")) outputs.push_back({Field<int>(each, "type_id"), Field<Numbers>(each, "shape")});
   for (const auto &[tensor, readers] : Field<std::map<int64_t, Numbers>>(plan, "saved")) saved.push_back({tensor, readers});
   if (const py::object kernel = plan.attr("cpu"); !kernel.is_none()) {
     cpu = {Address(kernel, "entry"), Field<decltype(cpu->dtypes)>(kernel, "dtypes"),

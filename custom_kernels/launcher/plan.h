@@ -11,9 +11,11 @@ namespace ms_ops::launcher {
 struct Plan {
   explicit Plan(py::handle plan);
 
-  struct Output {
+  struct Spec {
     int type_id;
     Numbers shape;  // Places among the call's numbers.
+
+    Numbers ShapeFor(const Numbers &numbers) const;
   };
   struct Saved {
     int64_t tensor;
@@ -26,8 +28,8 @@ struct Plan {
   std::optional<AclnnKernel> aclnn;
   bool takes_views, checks_contents, differentiates_steps;
   Numbers written;
-  std::vector<Output> outputs;
-  SharedObject steps, returned, backward;
+  std::vector<Spec> inputs, outputs;
+  SharedObject steps, returned, backward, fitted;
   Numbers differentiable;
   std::vector<Saved> saved;
 };

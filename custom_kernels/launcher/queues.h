@@ -180,9 +180,8 @@ inline Tensors LaunchKernel(const Match &match, const Tensors &inputs) {
   for (size_t at = 0; at < inputs.size(); ++at) {
     ms::runtime::DeviceAddressUtils::CreateInputTensorAddress(call.context, call.stream_id, at, call.inputs[at]);
   }
-  for (const Plan::Output &output : plan.outputs) {
-    ShapeVector shape = output.shape;
-    for (int64_t &size : shape) size = match.numbers[size];
+  for (const Plan::Spec &output : plan.outputs) {
+    const ShapeVector shape = output.ShapeFor(match.numbers);
     call.outputs.push_back(ms::tensor::from_spec(ms::TypeId(output.type_id), shape, ms::device::DeviceType::kNone));
     call.outputs.back()->set_need_pipeline_sync(true);  // Or reading it would not wait for the kernel.
   }

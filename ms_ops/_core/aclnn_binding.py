@@ -137,4 +137,6 @@ def bind_aclnn(
         numbered.remove(new_or_null.pop())
     inputs = tuple(name for name in numbered if name not in new_or_null)
     first = tuple(_written_first(written, new, counted))
-    return AclnnBinding(function, parameters, dict(fixed), tuple(not_on), inputs, first, tuple(new_or_null), bool(takes_views))
+    return AclnnBinding(
+        function, parameters, dict(fixed), tuple(not_on), inputs, first, tuple(new_or_null), bool(takes_views)
+    )

@@ -22,7 +22,15 @@ _RANGES |= dict.fromkeys(["aclDataType", "aclFormat", "enum"], _RANGES["int32_t"
 _ALIASES = {"int": "int32_t", "unsigned": "uint32_t", "unsigned int": "uint32_t", "size_t": "uint64_t"}
 _ALIASES |= {"long": "int64_t", "long long": "int64_t", "op::DataType": "aclDataType"}
 DTYPE_NUMBERS = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8}
-DTYPE_NUMBERS |= {"int64": 9, "uint64": 10, "float64": 11, "bool": 12, "complex64": 16, "complex128": 17, "bfloat16": 27}
+DTYPE_NUMBERS |= {
+    "int64": 9,
+    "uint64": 10,
+    "float64": 11,
+    "bool": 12,
+    "complex64": 16,
+    "complex128": 17,
+    "bfloat16": 27,
+}
 _PASSABLE = (TENSOR, LIST, *OBJECTS, "char*", "bool", "double", "float", *_RANGES)
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 

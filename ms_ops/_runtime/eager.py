@@ -54,5 +54,7 @@ def reason_for_the_body(operator: Declaration, tensors: Sequence[object]) -> str
     if launcher.is_in_use():
         return ""
     if is_recording_gradients() or not all(isinstance(each, Parameter) for each in written.values()):
-        return "ops.Custom would write to a copy of a reshaped tensor, and not tell autograd that a saved one has changed"
+        return (
+            "ops.Custom would write to a copy of a reshaped tensor, and not tell autograd that a saved one has changed"
+        )
     return ""

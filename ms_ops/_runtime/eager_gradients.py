@@ -43,6 +43,17 @@ def differentiable(call: Call) -> list[str]:
     return [name for name, spec in call.outputs.items() if spec.dtype in DIFFERENTIABLE]
 
 
+def fitted(call: Call, place: int, gradient: object, shape: Shape | None) -> Tensor:
+    """The gradient of one of `call.inputs`, which has this shape, in the dtype of that input."""
+    name, spec = list(call.inputs.items())[place]
+    subject = f"{call.operator.label}: backward must return for {name}"
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{subject} a Tensor or None, got {type(gradient).__name__}")
+    if gradient.shape != shape:
+        raise ValueError(f"{subject} a gradient of shape {shape}, got {gradient.shape}")
+    return gradient.astype(dtype_of(spec.dtype))
+
+
 def _zeros(shape: Shape, dtype: object) -> Tensor:
     return mint.zeros(shape, dtype=float32).astype(dtype)  # The CPU cannot make bfloat16 zeros.
 
@@ -60,8 +71,12 @@ def backward_of(source: Source, call: Call, leading: Sequence[str] = ()) -> Func
         if name in saved:
             values[name] = f"({values[name]} if {saved[name]} is None else {saved[name]})"
         if name in upstream:
-            gradients[name] = f"({source.constant(_zeros)}({shape}, {dtype}) if {upstream[name]} is None else {upstream[name]})"
+            gradients[name] = (
+                f"({source.constant(_zeros)}({shape}, {dtype}) if {upstream[name]} is None else {upstream[name]})"
+            )
     results = write_backward(source, call, values, gradients)
     parameters = [*leading, *saved.values(), *upstream.values()]
-    backward = source.function(f"{call.operator.label}_backward", parameters, tuple_of(map(results.__getitem__, call.inputs)))
+    backward = source.function(
+        f"{call.operator.label}_backward", parameters, tuple_of(map(results.__getitem__, call.inputs))
+    )
     return lambda *arguments: shielded(eager_precision(), backward)(*arguments)  # It may run inside a cast Cell.

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .._core.call import TensorSpec, resolve
-from .._core.precision import cast_arguments
-from .._core.routes import body_route
+from .._core.call import TensorSpec
 from .._core.schema import Declaration
 from .._core.settings import parse_settings
 from .ascend.target import this_target
@@ -16,7 +14,6 @@ from .eager import reason_for_the_body
 from .eager_calls import Conditions, arguments_of
 from .gradients import has_gradient
 from .private_api import device_target
-from .routing import route_of
 
 
 def explanation(operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]) -> str:

@@ -10,7 +10,7 @@ from mindspore import Tensor, ops
 from .._core.schema import Function
 from .casting import shielded
 from .eager_calls import Conditions, Decision, write_eager_route
-from .eager_gradients import backward_of, differentiable, readers
+from .eager_gradients import backward_of, differentiable, fitted, readers
 from .private_api import EagerFunction, is_recording_gradients, no_gradients, wait_for_eager_calls
 from .routing import report
 from .source import Source, tuple_of
@@ -90,4 +90,10 @@ class _Recorded(EagerFunction):
         recorded, saved = context.recorded, dict(zip(context.names, context.saved_tensors, strict=True))
         upstream = dict(zip(recorded.call.results, gradients, strict=True))
         arguments = (*map(saved.get, recorded.readers), *map(upstream.get, differentiable(recorded.call)))
-        return (None, *recorded.backward(*arguments))
+        results = zip(recorded.backward(*arguments), recorded.call.inputs.values(), strict=True)
+        return None, *(
+            fitted(recorded.call, at, each, spec.shape)
+            if each is not None and context.needs_input_grad[1 + at]
+            else None
+            for at, (each, spec) in enumerate(results)
+        )

@@ -19,7 +19,7 @@ from . import cpu, launcher, native
 from .ascend import aclnn
 from .casting import shielded
 from .eager_calls import Conditions, Decision, arguments_of, write_eager_route
-from .eager_gradients import backward_of, differentiable, readers
+from .eager_gradients import backward_of, differentiable, fitted, readers
 from .gradients import has_gradient
 from .private_api import address_in_cann, no_gradients, type_id_of
 from .routing import report
@@ -30,7 +30,7 @@ from .values import Plan, Values, cast, plan_parameters, results_of, returned, s
 _NUMBERS = "_numbers"
 
 
-class _Output(NamedTuple):
+class _Spec(NamedTuple):
     type_id: int
     shape: list[int]  # places among the exported numbers
 
@@ -68,11 +68,13 @@ class LaunchPlan:
     # Takes the exported numbers and the tensor arguments, and returns what the operator does.
     steps: Function | None = None
     differentiates_steps: bool = False
-    outputs: list[_Output] = field(default_factory=list)
+    outputs: list[_Spec] = field(default_factory=list)
     # Shaped like what the operator returns: None, a place among `outputs`, or the complement of an argument's place.
     returned: object = None
     # Takes the exported numbers, the saved tensors, and the gradients of the `differentiable` outputs.
     backward: Function | None = None
+    inputs: list[_Spec] = field(default_factory=list)  # which its gradients must be like
+    fitted: Function | None = None  # takes an input's place, a gradient that is unlike it, and its shape
     differentiable: list[int] = field(default_factory=list)
     # Each tensor that may be saved, in rising order, with the inputs whose gradients need it.
     saved: dict[int, list[int]] = field(default_factory=dict)
@@ -132,7 +134,9 @@ def _plan(conditions: Conditions, tensors: Sequence[object], settings: Sequence[
     if not is_kept:
         return _written(conditions, exact, Trace([]))
     shapes = [each.shape for each in arguments if isinstance(each, TensorSpec)]
-    given = _ints_in([shapes, [value for each, value in zip(operator.settings, settings, strict=True) if each.variable]])
+    given = _ints_in(
+        [shapes, [value for each, value in zip(operator.settings, settings, strict=True) if each.variable]]
+    )
     try:
         trace = Trace(given)
         traced = _decide_on_traced(conditions, arguments, settings, iter(trace.given))
@@ -155,7 +159,9 @@ def _decide_on_traced(
 
     operator = conditions.operator
     specs = [each._replace(shape=traced(each.shape)) if isinstance(each, TensorSpec) else each for each in arguments]
-    values = [traced(value) if each.variable else value for each, value in zip(operator.settings, settings, strict=True)]
+    values = [
+        traced(value) if each.variable else value for each, value in zip(operator.settings, settings, strict=True)
+    ]
     return conditions.decide(specs, parse_settings(operator, values))
 
 
@@ -194,7 +200,9 @@ def _written(conditions: Conditions, decision: Decision, trace: Trace) -> Launch
 
 def _start_steps(call: Call, trace: Trace) -> tuple[Source, list[str], Values]:
     source, (tensors, _) = _TracedSource(trace), plan_parameters(call.operator, len(call.declared_inputs))
-    values = {each.name: name for each, name in zip(call.declared_inputs, tensors, strict=True) if each.name in call.inputs}
+    values = {
+        each.name: name for each, name in zip(call.declared_inputs, tensors, strict=True) if each.name in call.inputs
+    }
     return source, [_NUMBERS, *tensors], values | settings_from(source, call, "")
 
 
@@ -202,7 +210,10 @@ def _with_casts(conditions: Conditions, decision: Decision, trace: Trace) -> Fun
     call, (operator, precision, takes_detours, reason) = decision.call, conditions
     source, parameters, values = _start_steps(call, trace)
     values = cast(source, values, decision.casts.inputs)
-    arguments = [values.get(each.name, "None") for each in (*call.declared_inputs, *operator.settings)]
+    arguments = [
+        *(values.get(each.name, "None") for each in call.declared_inputs),
+        *map(values.__getitem__, call.settings),
+    ]
     packed = source.call(launcher_of(operator, None, takes_detours, reason, operator.revision), *arguments)
     results = cast(source, results_of(source, call, packed), decision.casts.outputs)
     result = returned(source, call, values, results)
@@ -246,14 +257,16 @@ def _add_aclnn_kernel(plan: LaunchPlan, call: Call, trace: Trace) -> list[str]:
 
 
 def _add_outputs(plan: LaunchPlan, call: Call, outputs: Sequence[str], trace: Trace) -> None:
-    for name in outputs:
-        shape: Any = shape_of(call.rule.dims[name], call.sizes)
-        plan.outputs.append(_Output(type_id_of(call.output_dtype(name)), [*map(trace.export, shape)]))
+    def spec(dtype: str, shape: Any) -> _Spec:
+        return _Spec(type_id_of(dtype), [*map(trace.export, shape)])
+
+    plan.outputs = [spec(call.output_dtype(name), shape_of(call.rule.dims[name], call.sizes)) for name in outputs]
     places = {name: at for at, name in enumerate(outputs) if name in call.outputs}
     plan.returned = _pattern(call, places | {e.name: ~at for at, e in enumerate(call.declared_inputs) if e.written})
     if call.operator.backward and has_gradient(call):
         tensors = {name: at for at, name in enumerate([*call.inputs, *outputs])}
         plan.backward = backward_of(_TracedSource(trace), call, [_NUMBERS])
+        plan.inputs, plan.fitted = [spec(*each) for each in call.inputs.values()], functools.partial(fitted, call)
         plan.differentiable = [places[name] for name in differentiable(call)]
         plan.saved = {tensors[name]: inputs for name, inputs in readers(call).items()}
 
@@ -261,6 +274,8 @@ def _add_outputs(plan: LaunchPlan, call: Call, outputs: Sequence[str], trace: Tr
 def _pattern(call: Call, places: Mapping[str, int]) -> object:
     items: list[object] = []
     for output in call.operator.outputs:
-        members = [places[each.name] for each in call.declared_outputs if each.parameter == output.name and each.name in places]
+        members = [
+            places[each.name] for each in call.declared_outputs if each.parameter == output.name and each.name in places
+        ]
         items.append(None if not members else tuple(members) if output.is_list else members[0])
     return tuple(items) if len(items) > 1 else items[0]

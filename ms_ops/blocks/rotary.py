@@ -127,7 +127,9 @@ def apply_rotary(
     ids = None if position_ids is None else checked_positions(position_ids, ops.stop_gradient(cos))
     sequence = q.shape[1 if layout == "BSND" else 2 if layout == "BNSD" else 0]
     table_dtype, positions = cos.dtype, cos.shape[-2]
-    if table_dtype != float32 and library.device() == "CPU":  # whose kernel takes that, and which cannot reshape bfloat16
+    if (
+        table_dtype != float32 and library.device() == "CPU"
+    ):  # whose kernel takes that, and which cannot reshape bfloat16
         cos, sin, table_dtype = cos.astype(float32), sin.astype(float32), float32
     if ids is not None or not (ops.isconstant((positions, sequence)) and positions == sequence):
         cos, sin = _per_token(cos, ids, sequence), _per_token(sin, ids, sequence)

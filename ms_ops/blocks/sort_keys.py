@@ -125,6 +125,7 @@ def _sort_keys(
     keys = mint.remainder(mint.clamp(ids - first if first else ids, -1, experts), experts + 1)
     if capacity is None and 1 < experts <= _MAX_EXACT_BINS:
         counts = mint.histc(keys, experts, 0, experts - 1)
+        counts = ops.stop_gradient(counts) if library.is_compiling() else counts  # A loop would ask for its bprop.
         return reshape(keys, (slots // topk, topk)), counts, shaped_like(keys < experts, routing)
     counts = index_add(mint.zeros((experts + 1,), dtype=int32), 0, keys, mint.ones_like(keys))
     padded = keys

@@ -10,7 +10,7 @@ import numpy as np
 
 import ms_ops
 
-from .._runtime import native
+from .._runtime import launcher, native
 from .._runtime.ascend.target import cann_home, this_target
 
 
@@ -21,6 +21,7 @@ def software() -> dict[str, object]:
         "NumPy": np.__version__,
         "Python": platform.python_version(),
         "system": platform.platform(),
+        "eager calls": "the launcher" if launcher.chosen == launcher.LAUNCHER else "ops.Custom, the fallback",
         "variables": {name: value for name, value in os.environ.items() if name.startswith(("MS_OPS_", "MS_DEV_"))},
     }
 

@@ -102,7 +102,6 @@ CASES = [
     ),
     Case("gathered around a gap", "nsa_compress_grad", SHORT_IN_THE_MIDDLE.backward(), WRONG, "float16"),
 ]
-# These save memory and change no result, so the test of memory.py is the one that fails without them.
 
 
 def take_out(names):

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import ms_ops
-from ms_ops._runtime.ascend import target
+from ms_ops._runtime import launcher
 
 
 def row_range(steps):
@@ -39,8 +39,8 @@ def actual_seq_len(steps):
     return call, lambda step, result: (result == tokens.asnumpy() * (tokens.asnumpy() == short_ends(step)[-1])).all()
 
 
-# Per setting: the steps to measure, and the steps before them, whose 4500 calls fill every bounded cache.
-SETTINGS = {"row_range": (row_range, 10_000, 4500), "actual_seq_len": (actual_seq_len, 1500, 2250)}
+# Per setting: the steps to measure, and the steps before them, which fill every bounded cache.
+SETTINGS = {"row_range": (row_range, 5000, 1500), "actual_seq_len": (actual_seq_len, 1500, 1500)}
 
 
 def main(setting, count, warm_up):
@@ -58,8 +58,8 @@ def main(setting, count, warm_up):
 
 
 if __name__ == "__main__":
-    if "--without-the-detour" in sys.argv:
-        target._REMEMBERED_VALUES_PER_OPERATOR = sys.maxsize
-        main(SETTINGS[sys.argv[1]][0], 200, 50)
+    if "--fallback" in sys.argv:
+        with launcher.choosing(launcher.FALLBACK):
+            main(SETTINGS[sys.argv[1]][0], 200, 50)
     else:
         main(*SETTINGS[sys.argv[1]])

@@ -260,6 +260,11 @@ def test_a_list_with_a_gap_is_refused():
         lists(x, [x, x], [x, None])
 
 
+def in_a_graph(mode, number):
+    """A primitive has an output for a number that is no tensor of the function's. The launcher needs none."""
+    return [] if mode == "eager" else [number]
+
+
 @declared(
     "gaps",
     "x[n] -> negated[n], y[n], spare[2*n]",
@@ -276,7 +281,7 @@ def test_scratch_null_and_counted_parameters_keep_their_numbers(mode):
     def call(x):
         return gaps(x)
 
-    launch = check(call, lambda x: [-x, 3 * x], mode, [(3,)], "aclnnGaps", [0, 3, 4, 5, 6])
+    launch = check(call, lambda x: [-x, 3 * x], mode, [(3,)], "aclnnGaps", [0, 3, 4, *in_a_graph(mode, 5), 6])
     assert launch.arguments["spare"]["shape"] == [6]
 
 
@@ -351,7 +356,9 @@ def test_in_place_alone(mode):
         return total * 1, step * 1
 
     # The written tensor comes again as the kernel's output, and the primitive's own output lies beyond that.
-    check(call, lambda t, s: [t + 0.5 * s, s], mode, [(3,)] * 2, "aclnnAccumulate", [0, 1, 2, 3], True)
+    check(
+        call, lambda t, s: [t + 0.5 * s, s], mode, [(3,)] * 2, "aclnnAccumulate", [0, 1, 2, *in_a_graph(mode, 3)], True
+    )
 
 
 @static_modes
@@ -360,7 +367,15 @@ def test_a_list_in_place(mode):
         accumulate_each([c, d], [a, b])
         return a * 1, b * 1
 
-    check(call, lambda a, b, c, d: [a + c, b + d], mode, [(3,)] * 4, "aclnnAccumulateEach", [*range(7)], True)
+    check(
+        call,
+        lambda a, b, c, d: [a + c, b + d],
+        mode,
+        [(3,)] * 4,
+        "aclnnAccumulateEach",
+        [*range(6), *in_a_graph(mode, 6)],
+        True,
+    )
 
 
 @static_modes

@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import re
 
 import mindspore as ms
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import ms_ops
 from ms_ops._core.registry import OPERATORS as DECLARED
-from ms_ops._runtime import eager, graph, launch_plans, routing
+from ms_ops._runtime import eager, graph, launch_plans, launcher, routing
 from ms_ops._runtime.ascend.target import this_target
 from ms_ops.testing.cases import Random, Sample
 from tests_st.ascend.detours import CASES
@@ -94,8 +95,11 @@ def test_each_detour_is_right_and_logged_once(observe, subtests):
 def test_a_cann_error_names_the_operator_and_the_meaning(capfd):
     tokens, experts = ms.Tensor(np.ones((3, 77), np.float32)), ms.Tensor([0, 1, 0], ms.int32)
     fail_next("aclnnMoeTokenPermute", 561002)
-    with pytest.raises(RuntimeError, match="aclnnMoeTokenPermute"):
-        ms_ops.moe_token_permute(tokens, experts)[0].asnumpy()
     message = "ms_ops.moe_token_permute: aclnnMoeTokenPermute returned 561002 (ACLNN_ERR_INNER_TILING_ERROR"
-    assert message in capfd.readouterr().err
+    with pytest.raises(RuntimeError, match=re.escape(message)):
+        ms_ops.moe_token_permute(tokens, experts)[0].asnumpy()
+    fail_next("aclnnMoeTokenPermute", 561002)
+    with launcher.choosing(launcher.FALLBACK), pytest.raises(RuntimeError, match="aclnnMoeTokenPermute"):
+        ms_ops.moe_token_permute(tokens, experts)[0].asnumpy()
+    assert message in capfd.readouterr().err  # MindSpore's own error for a Custom primitive has neither
     assert ms_ops.moe_token_permute(tokens, experts)[1].asnumpy().tolist() == [0, 2, 1]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ms_ops.adapters.msadapter as torch_npu
-from tests_st.harness.launching import assert_succeeded, python
+from tests_st.harness.launching import ENVIRONMENT, assert_succeeded, python
 
 from .programs import torch_style_model
 
@@ -44,7 +44,9 @@ def losses_in_pytorch(steps):
         yield loss.item()
 
 
-def test_a_torch_style_module_trains_under_msadapter_as_in_pytorch():
+@pytest.mark.parametrize("choice", ["launcher", "custom"])
+def test_a_torch_style_module_trains_under_msadapter_as_in_pytorch(choice, monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "MS_OPS_EAGER", choice)
     run = python("-m", "tests_st.zoo.programs.torch_style", timeout=120)
     assert_succeeded(run)
     report = json.loads(run.stdout.splitlines()[-1])

@@ -80,9 +80,7 @@ def write_launch(source: Source, call: Call, values: Values) -> Values:
 
 
 @functools.lru_cache(1024)
-def _primitive(
-    identity: Identity, inputs: tuple[str, ...], function: str, revision: int
-) -> AclnnCustom:
+def _primitive(identity: Identity, inputs: tuple[str, ...], function: str, revision: int) -> AclnnCustom:
     call = identity.outline()
     # MindSpore aborts on a None tensor, and gives a None array a number but no address.
     c_types = [TENSOR if name else "aclIntArray*" for name in inputs]

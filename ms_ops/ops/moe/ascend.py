@@ -13,7 +13,7 @@ from . import formulas, operators, with_ep
 from .gradients import Gradients, of_unpermute_grad
 from .operators import UNPERMUTE_GRADIENTS, permute
 from .shapes import check, rule, settings
-from .with_ep import UNPERMUTE_GRAD_INPUTS, permute_with_ep_grad, unpermute_with_ep, unpermute_with_ep_grad
+from .with_ep import UNPERMUTE_GRAD_INPUTS
 
 _MAX_TOPK = 512  # but on 950, none for permute, unpermute and unpermute's gradient
 _MAX_SORTED_SLOTS = 16_777_214
