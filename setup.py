@@ -80,9 +80,10 @@ MINDSPORE_INCLUDES = [
     *(f"mindspore/{each}" for each in ("include", "core/include", "core/mindrt/include", "core/mindrt")),
     *(f"mindspore/{each}" for each in ("ops", "ops/include", "ops/kernel/include", "ccsrc", "ccsrc/include")),
 ]
-MINDSPORE_LIBRARIES = (
-    "core common backend_common hardware_abstract pyboost pynative pynative_utils runtime_pipeline runtime_utils profiler"
-).split()
+MINDSPORE_LIBRARIES = [
+    *("core", "common", "backend_common", "hardware_abstract", "profiler"),
+    *("pyboost", "pynative", "pynative_utils", "runtime_pipeline", "runtime_utils"),
+]
 
 
 def installed_mindspore() -> importlib.metadata.Distribution:

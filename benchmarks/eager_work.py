@@ -1,4 +1,4 @@
-"""The same work as our operators do it, and as MindSpore's do. The CPU has none of these, so there a call is `mint.neg`."""
+"""The same work by our operators and by MindSpore's. Its CPU has none of these, so there a call is `mint.neg`."""
 
 from __future__ import annotations
 

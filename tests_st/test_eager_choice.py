@@ -65,7 +65,8 @@ _PROFILED = """
 import sys, mindspore as ms, ms_ops
 from mindspore import profiler
 x = ms.ops.ones((1, 2, 4))
-with profiler.profile(activities=[profiler.ProfilerActivity.CPU], on_trace_ready=profiler.tensorboard_trace_handler(sys.argv[1])):
+written = profiler.tensorboard_trace_handler(sys.argv[1])
+with profiler.profile(activities=[profiler.ProfilerActivity.CPU], on_trace_ready=written):
     ms.grad(lambda x: ms.mint.neg(ms_ops.rotary_position_embedding(x, x, x)))(x).asnumpy()
 """
 
@@ -76,3 +77,24 @@ def test_the_profiler_names_each_operator(tmp_path):
     events = {event["name"].rpartition("::")[2] for event in json.loads(trace.read_text())}
     assert {"Neg", "rotary_position_embedding", "rotary_position_embedding_grad"} <= events
     assert "add_n" not in events
+
+
+_TIMED = """
+import mindspore as ms, ms_ops
+from mindspore._c_expression import _framework_profiler_step_end, _framework_profiler_step_start
+ms.set_device("Ascend")
+x = ms.ops.ones((1, 2, 4))
+_framework_profiler_step_start()
+ms_ops.rotary_position_embedding(x, x, x).asnumpy()
+_framework_profiler_step_end()
+"""
+
+
+def test_the_hosts_events_on_ascend_name_the_operator(tmp_path, monkeypatch):
+    """CANN's part of the profiler is not simulated, so this reads the same events from MindSpore's runtime profiler."""
+    monkeypatch.setitem(ENVIRONMENT, "MS_ENABLE_RUNTIME_PROFILER", "1")
+    (tmp_path / "timed.py").write_text(_TIMED)
+    assert_succeeded(simulate("timed.py", cwd=tmp_path))
+    [details] = tmp_path.rglob("RuntimeProfilerDetail*")
+    ours = [line for line in details.read_text().splitlines() if "rotary_position_embedding" in line]
+    assert all(any(event in line for line in ours) for event in ("RunOp", "DeviceTask", "LaunchTask")), ours

@@ -3,6 +3,8 @@
 // The calling thread does the work of the front-end queue, which it first lets run empty: a call has to know its inputs'
 // shapes anyway. Each queue takes one producer, so that thread keeps the interpreter's lock until it has pushed.
 #pragma once
+#include <unistd.h>
+
 #include <chrono>
 #include <future>
 
@@ -16,6 +18,7 @@
 #include "ir/tensor_new.h"
 #include "launcher/plan.h"
 #include "plugin/ascend/res_manager/device_context_conf/op_tuning_conf.h"
+#include "tools/profiler/profiling.h"
 #include "utils/current_state.h"
 
 namespace mindspore::kernel::pyboost {  // Their headers would slow the build.
@@ -127,7 +130,14 @@ struct KernelCall {
     if (static const bool is_a_dry_run = ms::common::IsCompileSimulation(); is_a_dry_run) return;
     if (plan.aclnn) return RunOnAscend(buffers);
     Pipeline::Get().launch_stage()->Wait();
+    static auto *const profiler = ms::profiler::Profiler::GetInstance("CPU").get();
+    if (!profiler->GetEnableFlag() || !profiler->GetOpTimeFlag()) return plan.cpu->Run(match.numbers, buffers);
+    profiler->OpDataProducerBeginParallel(plan.label, getpid());
     plan.cpu->Run(match.numbers, buffers);
+    profiler->OpDataProducerEndParallel(plan.label);
+    std::vector<ms::BaseShapePtr> shapes;
+    for (const TensorPtr &each : inputs) shapes.push_back(std::make_shared<ms::abstract::TensorShape>(each->shape()));
+    profiler->RecordFrameWorkInfo(plan.label, shapes);
   }
 
   void RunOnAscend(const std::vector<Buffer> &buffers) const {

@@ -1,4 +1,4 @@
-"""Runs an eager call without the launcher, on the primitive that a graph would use. It is slow, and plans every shape."""
+"""Runs an eager call without the launcher, on the primitive that a graph would use. It plans every shape."""
 
 from __future__ import annotations
 

@@ -256,7 +256,7 @@ class DeclaredCustom(_PrebuiltCustom):
         self.add_prim_attr("tensor_count", tensor_count)
 
     def __call__(self, *arguments: Any) -> Any:
-        # A Cell with dynamic inputs turns this on. A failed call's output would then go to the next, whatever its shape.
+        # A Cell with dynamic inputs turns this on. A failed call's output would then go to the next, of any shape.
         _one_graph_for_all_shapes(False)
         return _run_op(self, "Custom", arguments)
 

@@ -18,5 +18,5 @@ if __name__ == "__main__":
     import ms_ops
     from ms_ops._core.tracing import Trace
 
-    Trace.export = lambda self, number: 1
+    Trace.export = lambda self, number, export=Trace.export: export(self, number) + 1
     ms_ops.tensor_move(ms.Tensor([1.0]))
