@@ -6,6 +6,7 @@ Each figure comes from a process of its own, so that no bounded cache is already
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -24,6 +25,8 @@ import ms_ops
 from .eager_work import EXPERTS, native_operators, on_cpu, on_device, ones, our_operators
 
 WARM_UP = 50
+# MindSpore's queues then run each task at once. Their idle threads would spin, and make this ten times as slow.
+ONE_THREAD = {"MS_DEV_HOST_BLOCKING_RUN": "1", "MS_OPS_NUM_THREADS": "1"}
 Step = Callable[[Tensor], Any]
 
 
@@ -136,7 +139,9 @@ def main() -> None:
 
     def measured(name: str, side: str) -> float:
         command = [sys.executable, "-m", __spec__.name, options.device, f"--counts={options.counts}"]
-        output = subprocess.check_output([*command, f"--only={name}", f"--measure={side}"], text=True, timeout=3600)
+        output = subprocess.check_output(
+            [*command, f"--only={name}", f"--measure={side}"], text=True, timeout=3600, env=os.environ | ONE_THREAD
+        )
         return float(output.splitlines()[-1])
 
     names = [name for name in jobs(1) if options.only in name]
