@@ -27,6 +27,8 @@ from .eager_work import EXPERTS, native_operators, on_cpu, on_device, ones, our_
 WARM_UP = 50
 # MindSpore's queues then run each task at once. Their idle threads would spin, and make this ten times as slow.
 ONE_THREAD = {"MS_DEV_HOST_BLOCKING_RUN": "1", "MS_OPS_NUM_THREADS": "1"}
+# The simulator then plans and launches, and computes nothing. Only a dropless dispatcher's sizes depend on values.
+WITHOUT_VALUES, NEEDS_VALUES = {"ASCEND_SIM_SKIP_WORK": "1"}, ("MoeDispatcher",)
 Step = Callable[[Tensor], Any]
 
 
@@ -93,7 +95,7 @@ def jobs(most_tokens: int) -> dict[str, Job]:
         ),
         "apply_rotary": both((2,), rotary),
         "MoeDispatcher": both((1,), dispatched),
-        "MoeDispatcher with a capacity": Job((1,), dispatched_with_capacity, lambda x: dispatched(native, x)),
+        "MoeDispatcher with a capacity": Job((1,), dispatched_with_capacity, lambda x: round_trip(native, x)),
     }
 
 
@@ -140,7 +142,10 @@ def main() -> None:
     def measured(name: str, side: str) -> float:
         command = [sys.executable, "-m", __spec__.name, options.device, f"--counts={options.counts}"]
         output = subprocess.check_output(
-            [*command, f"--only={name}", f"--measure={side}"], text=True, timeout=3600, env=os.environ | ONE_THREAD
+            [*command, f"--only={name}", f"--measure={side}"],
+            text=True,
+            timeout=3600,
+            env=os.environ | ONE_THREAD | ({} if name in NEEDS_VALUES else WITHOUT_VALUES),
         )
         return float(output.splitlines()[-1])
 

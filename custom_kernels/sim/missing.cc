@@ -41,6 +41,8 @@ void MissOperator(const std::string& function) {
 }
 
 void Compute(const std::function<void()>& work) {
+  static const bool skips_work = std::getenv("ASCEND_SIM_SKIP_WORK");  // For benchmarks/eager_memory.py.
+  if (skips_work) return;
   if (!SkipsMissing() || access(ListPath(), F_OK) != 0) return work();
   Forgive(work);
 }

@@ -14,7 +14,8 @@ from .._core.declaring import literal
 from .._core.precision import Precision, cast_arguments
 from .._core.schema import Declaration, Function
 from .._core.settings import parse_settings
-from . import auto_parallel, casting, eager, graph, native, private_vmap
+from . import auto_parallel, casting, eager, graph, launcher, native, private_vmap
+from .launch_plans import launcher_of
 from .private_api import Planner
 from .private_capture import indivisible, is_tracing
 from .private_precision import is_promoting_in_a_graph
@@ -42,6 +43,8 @@ def users_planner(operator: Declaration) -> Planner:
 
     def eagerly(options: Sequence[str | None] | None, settings: Sequence[object], tensors: Sequence[object]) -> Plan:
         precision = casting.eager_precision(Options(*options).cast_to if options else None)  # type: ignore[arg-type]
+        if operator.backward and launcher.is_in_use():  # the usual call, with no step to spare
+            return launcher_of(operator, precision, True, "", operator.revision)
         plan = eager.plan(operator, tensors, settings, precision)
         if is_tracing() and not (operator.is_in_place and eager.reason_for_the_body(operator, tensors)):
             return _as_one_graph(

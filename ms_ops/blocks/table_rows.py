@@ -8,7 +8,6 @@ from mindspore import Tensor, float32, int64, mint, ops
 from .. import library
 from ..library import FLOATS, Call, Input, Output, Rule
 from ..ops.private_primitives import index_add
-from .filler_rows import add_filler_rows
 
 POSITION_IDS = Input(dtypes=["int32", "int64"], ranks=[1, 2])
 _TABLE_AND_IDS = {"table": Input(dtypes=FLOATS), "ids": Input(dtypes=["int64"])}
@@ -56,6 +55,8 @@ def _summed_by_id(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     return index_add(mint.zeros(table.shape, dtype=float32), 0, ids, rows.astype(float32)).astype(table.dtype)
 
 
+_selected_rows.cpu_kernel(None, "selected_rows")
+_summed_by_id.cpu_kernel(None, "summed_by_id")
 checked_positions, _select, _sum = _checked_positions.local(), _selected_rows.local(), _summed_by_id.local()
 
 
@@ -83,10 +84,4 @@ def looked_up(table: Tensor, ids: Tensor) -> Tensor:
     batch, positions, width = table.shape
     rows = ids if batch == 1 else ids + _column_of_numbers(batch) * positions
     every_row, wanted = table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],))
-    if library.device() != "CPU":
-        flat = _select(every_row, wanted)
-    elif ops.isconstant(wanted.shape + every_row.shape) and wanted.shape[0] == 0:  # `gather` would have no gradient
-        flat = add_filler_rows(every_row, -batch * positions)
-    else:
-        flat = ops.gather(every_row, wanted, 0)
-    return flat.reshape(rows.shape + (width,))
+    return _select(every_row, wanted).reshape(rows.shape + (width,))

@@ -9,11 +9,16 @@ import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import Tensor, mint
+from mindspore.graph.api import _pynative_executor
 
 import ms_ops
 from ms_ops import library
 from ms_ops._core.tracing import TracedInt
 from ms_ops._runtime import launcher
+from tests_st.cases import OPERATORS
+from tests_st.features.subjects import subjects
+from tests_st.harness.jobs import calls
+from tests_st.harness.running import check
 
 _NUMBERS = itertools.count()
 
@@ -190,3 +195,29 @@ def test_two_threads_get_their_own_results(double):
     for thread in threads:
         thread.join(120)
     assert not any(thread.is_alive() for thread in threads) and seen == {1: {2}, 100: {200}}
+
+
+@pytest.fixture
+def compiled_operators(monkeypatch):
+    """The names of the primitives for which MindSpore builds a graph per shape, and keeps it, in eager calls."""
+    names, run = set(), _pynative_executor.run_op_async
+
+    def noting(primitive, name, *arguments):
+        names.add(name)
+        return run(primitive, name, *arguments)
+
+    monkeypatch.setattr(_pynative_executor, "run_op_async", noting)
+    with launcher.choosing(launcher.LAUNCHER):
+        yield lambda: names - {"StopGradient", "Depend"}  # which launch nothing
+
+
+def test_no_route_keeps_memory_for_each_shape(compiled_operators):
+    check(subjects("float32"))
+    for operator in OPERATORS:
+        check(calls(operator, operator.samples, operator.dtypes[:1]))
+    assert not compiled_operators()
+
+
+def test_control_such_a_primitive_is_noticed(compiled_operators):
+    ms.ops.ReduceSum()(ones(2, 2), 0).asnumpy()
+    assert compiled_operators() == {"ReduceSum"}

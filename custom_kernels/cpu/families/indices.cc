@@ -1,6 +1,7 @@
 // Integer bookkeeping for the model-level functions. Here, unlike on a card, every index is checked.
 #include <ms_ops/kernel.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -27,6 +28,37 @@ void CheckedPositions(const Call &call) {
     checked[at] = IndexAt(ids, at);
     if (checked[at] < 0 || checked[at] >= positions) RefuseIndex("position_ids", checked[at], at, 0, positions);
   }
+}
+
+// Gives `body` the offsets of each token's row and of its row of the table, and their width.
+// `apply_rotary` makes its tables float32 on CPU.
+template <class Body>
+void ForEachTablesRow(const Call &call, const Tensor &rows, const Body &body) {
+  const Tensor table = call.Input("table").RequireRank(2, 2).RequireDType({DType::kFloat32});
+  const Tensor ids = call.Input("ids").RequireRank(1, 1);
+  rows.RequireShape({ids.size(), table.dim(1)});
+  const int64_t *id = ids.Data<int64_t>();
+  for (int64_t token = 0; token < ids.size(); ++token) {
+    if (id[token] < 0 || id[token] >= table.dim(0)) RefuseIndex("ids", id[token], token, 0, table.dim(0));
+    body(token * table.dim(1), id[token] * table.dim(1), table.dim(1));
+  }
+}
+
+void SelectedRows(const Call &call) {
+  const float *table = call.Input("table").Data<float>();
+  float *rows = call.Output("rows").Data<float>();
+  ForEachTablesRow(call, call.Output("rows"), [=](int64_t of_token, int64_t of_table, int64_t width) {
+    std::copy_n(table + of_table, width, rows + of_token);
+  });
+}
+
+void SummedById(const Call &call) {
+  const float *rows = call.Input("rows").Data<float>();
+  float *summed = call.Output("summed").RequireLike(call.Input("table")).Data<float>();
+  std::fill_n(summed, call.Output("summed").size(), 0.0f);
+  ForEachTablesRow(call, call.Input("rows"), [=](int64_t of_token, int64_t of_table, int64_t width) {
+    for (int64_t at = 0; at < width; ++at) summed[of_table + at] += rows[of_token + at];
+  });
 }
 
 // Sorting by the keys gives each expert its rows, and `counts` says how many. A slot that is not kept gets the key
@@ -59,6 +91,8 @@ void Route(const Call &call) {
 }
 
 MS_OPS_KERNEL("checked_positions", "position_ids, cos -> checked", CheckedPositions);
+MS_OPS_KERNEL("selected_rows", "table, ids -> rows", SelectedRows);
+MS_OPS_KERNEL("summed_by_id", "table, ids, rows -> summed", SummedById);
 MS_OPS_KERNEL("moe_route", "routing -> keys, counts, kept; num_experts, capacity, first_expert", Route);
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from mindspore import Tensor, mint, ops
@@ -42,7 +43,10 @@ def add_n(tensors: Sequence[Tensor]) -> Tensor:
         >>> ms_ops.add_n([ms.Tensor([2048], ms.float16), one, one, one, one]).asnumpy().tolist()
         [2052.0]
     """
-    return ops.addn(tensors) if len(tensors) > 1 else mint.clone(tensors[0])
+    if len(tensors) == 1:
+        return mint.clone(tensors[0])
+    # Eagerly, MindSpore would keep memory for each shape that its AddN sees.
+    return ops.addn(tensors) if library.is_compiling() else functools.reduce(mint.add, tensors)
 
 
 local_add_n = add_n.local()

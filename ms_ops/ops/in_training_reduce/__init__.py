@@ -32,6 +32,8 @@ def _spatial_sum(values: Tensor, data_format: str) -> Tensor:
         return values * 1
     first = 2 if data_format == "NCHW" else 1
     end = values.ndim + first - 2
+    if not library.is_compiling():  # Eagerly, MindSpore would keep memory for each shape that ReduceSum sees.
+        return mint.sum(values, tuple(range(first, end)), keepdim=True)
     axes = tuple(range(first, end)) if ops.isconstant(end) else mint.arange(first, end, dtype=int64)
     return _sum_keeping_axes(values, axes)
 

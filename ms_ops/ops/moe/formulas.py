@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mindspore import Tensor, float32, int32, mint, ops
 
+from ... import library
 from ..private_primitives import index_add
 from ..shapes import choices_per_token, element_count
 
@@ -20,8 +21,11 @@ def inverse(permutation: Tensor) -> Tensor:
 
 
 def _between(vector: Tensor, start: int, end: int) -> Tensor:
-    """A backward graph cannot hold `vector[start:end]` with variables, and `ops.slice` refuses an empty tensor."""
-    return ops.strided_slice(vector, (start,), (end,), (1,))
+    """A backward graph cannot hold `vector[start:end]` with variables, and `ops.slice` refuses an empty tensor.
+
+    Eagerly, MindSpore would keep memory for each shape that `strided_slice` sees.
+    """
+    return ops.strided_slice(vector, (start,), (end,), (1,)) if library.is_compiling() else vector[start:end]
 
 
 def sort(indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,8 @@ const std::map<std::string, Case> kCases = {
     {"rope_full_grad", [](Trial &t) { Rope(t, kDx | kTables); }},
     {"rope_grad", [](Trial &t) { Rope(t, kDx); }},
     {"rope_table_grad", [](Trial &t) { Rope(t, kTables); }},
+    {"selected_rows", [](Trial &t) { TableRows(t, false); }},
+    {"summed_by_id", [](Trial &t) { TableRows(t, true); }},
     {"tensor_move", TensorMove},
 };
 

@@ -24,6 +24,22 @@ inline void CheckedPositions(Trial &t) {
   for (int64_t at = 0; at < ids.size; ++at) t.ExpectInteger(checked, at, ids.Integer(at));
 }
 
+inline void TableRows(Trial &t, bool sums) {
+  const int64_t positions = t.Between(1, 9), width = t.Below(20), tokens = t.Below(30);
+  const Array &table = t.FloatInput(DType::kFloat32, {positions, width});
+  Array &ids = t.Input(DType::kInt64, {tokens});
+  const Array &rows = sums ? t.FloatInput(DType::kFloat32, {tokens, width}) : t.Output(DType::kFloat32, {tokens, width});
+  const Array *summed = sums ? &t.Output(DType::kFloat32, table.shape) : nullptr;
+  if (FillWithIndices(t, ids, 0, positions)) return t.ExpectRefusal("ids must be in");
+  t.Run();
+  std::vector<Sum> expected(table.size);
+  for (int64_t at = 0; at < rows.size; ++at) {
+    const int64_t in_table = ids.Integer(at / width) * width + at % width;
+    sums ? void(expected[in_table] += rows[at]) : t.Expect(rows, at, table[in_table]);
+  }
+  if (sums) t.ExpectSums(*summed, expected);
+}
+
 inline void Route(Trial &t) {
   const int64_t experts = t.Between(1, 9), first = t.Below(experts), local = t.Between(1, experts - first);
   const int64_t capacity = t.OneIn(2) ? 0 : t.Between(1, 12), tokens = t.Below(30);
