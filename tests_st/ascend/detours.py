@@ -5,7 +5,6 @@ import os
 import sys
 import tempfile
 import warnings
-from dataclasses import dataclass
 
 import mindspore as ms
 import numpy as np
@@ -16,37 +15,8 @@ from ms_ops.ops.moe.cases import Routing
 from ms_ops.ops.nsa.cases import SHORT_IN_THE_MIDDLE, Packing
 from ms_ops.ops.rope.cases import backward as rope_grad
 from ms_ops.testing.cases import Random, Sample
-from tests_st.cases import BY_NAME
-from tests_st.harness.jobs import Call
-from tests_st.harness.running import build_dynamic, check, check_results, context_for, feed, read
-
-
-@dataclass(frozen=True)
-class Case:
-    detour: str
-    operator: str
-    sample: Sample
-    fails_with: str  # a regular expression for the error output without the detour
-    dtype: str = "float32"
-    chip: str = "910B"
-    dynamic_axis: int | None = None
-    # Detours further down that would also rescue the call, at a higher cost.
-    stand_ins: tuple[str, ...] = ()
-
-    def __repr__(self):
-        return f"{self.operator} on {self.chip}: {self.detour}"
-
-    def run(self):
-        jobs = [Call(BY_NAME[self.operator], self.sample.filled(self.dtype))]
-        if self.dynamic_axis is None:
-            return check(jobs)
-
-        def placeholder(tensor):
-            shape = [None if axis == self.dynamic_axis else size for axis, size in enumerate(tensor.shape)]
-            return ms.Tensor(shape=shape, dtype=tensor.dtype)
-
-        with context_for("graph"):
-            check_results(jobs, read(build_dynamic(jobs, placeholder)(*feed(jobs))))
+from tests_st.ascend import grouped_matmul_detours, rowwise_detours
+from tests_st.ascend.detour_case import Case
 
 
 def rope(x, table, mode=0):
@@ -60,6 +30,8 @@ NO_ROWS, CANCELLING = Routing(3, 2, 4, (2, 2)), [np.full(5, each, np.float16) fo
 EMPTY, NO_LAYOUT = "CANN promises nothing for empty tensors", "this chip has no layout for these shapes"
 TOO_LONG, TOO_WIDE, LACKING = "D is too large", "K is over 512", "this CANN has no aclnn"
 CASES = [
+    *grouped_matmul_detours.CASES,
+    *rowwise_detours.CASES,
     Case("empty input", "moe_token_unpermute_with_ep", NO_ROWS.unpermute_with_ep(), EMPTY),
     Case("channels reordered", ROPE, rope((3, 2, 8), (3, 1, 8), "quarter"), WRONG),
     Case("axes merged", ROPE, rope((2, 3, 4, 8), (2, 3, 1, 8), 1), NO_LAYOUT, stand_ins=("tables expanded",)),

@@ -1,11 +1,13 @@
 // Runs every registered kernel on random calls, against plain loops in double precision.
 // Usage: kernels SEED SMALL MEDIUM LARGE [KERNEL], with the number of calls of each scale; or: kernels overrun
 #include "cases/elementwise.h"
+#include "cases/grouped_matmul.h"
 #include "cases/indices.h"
 #include "cases/moe.h"
 #include "cases/nsa.h"
 #include "cases/reductions.h"
 #include "cases/rope.h"
+#include "cases/rowwise.h"
 #include "cpu/runtime/config.h"
 #include "judge.h"
 
@@ -45,9 +47,10 @@ void Overrun() {
 }
 
 bool OursPasses(const std::string &name, uint64_t seed, const Shape &calls) {
-  const auto found = kCases.find(name);
-  if (found == kCases.end()) return std::printf("%s: this kernel has no case\n", name.c_str()), false;
-  return Passes("", name, found->second, seed, calls);
+  for (const auto *cases : {&kCases, &kGroupedMatmulCases, &kRowwiseCases}) {
+    if (const auto found = cases->find(name); found != cases->end()) return Passes("", name, found->second, seed, calls);
+  }
+  return std::printf("%s: this kernel has no case\n", name.c_str()), false;
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+grouped_matmul = GroupedMatmul = None

@@ -1,0 +1,1 @@
+moe_top_k = MoeTopK = None

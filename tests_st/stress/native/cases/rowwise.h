@@ -1,0 +1,10 @@
+#pragma once
+#include <map>
+
+#include "judge.h"
+
+namespace stress {
+
+inline const std::map<std::string, Case> kRowwiseCases = {};
+
+}  // namespace stress
