@@ -25,6 +25,7 @@ from ._core.settings import UNKNOWN, integer, integers, numbered, one_of, only, 
 from ._runtime import native
 from ._runtime.cells import OperatorCell, cell_class
 from ._runtime.dispatch import by_position, entry, spelled, users_planner
+from ._runtime.exchange import all_gather, all_to_all, place_in, require_agreement
 from ._runtime.explaining import explanation
 from ._runtime.launcher import reshape
 from ._runtime.local import local_planner
@@ -36,6 +37,7 @@ __all__ = [
     "Input", "Output", "Setting", "Rule", "Size", "Call", "Target", "FLOATS", "UNKNOWN", "numbered_axes",
     "integer", "integers", "positive", "real", "numbered", "one_of", "only", "parsed",
     "device", "is_compiling", "needs_gradient", "reshape", "indivisible", "indivisible_cell",
+    "all_gather", "all_to_all", "place_in", "require_agreement",
 ]  # fmt: skip
 
 _Parameters = ParamSpec("_Parameters")

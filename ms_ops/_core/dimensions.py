@@ -48,8 +48,11 @@ def check_rule(rule: Rule, outputs: Iterable[str]) -> None:
     listed = {kind: as_names(kind, getattr(rule, kind)) for kind in ("split", "summed", "independent")}
     every_dim = {dim for dims in rule.dims.values() for dim in dims}
     known, kind_of = names_in(every_dim), dict[str, str]()
+    exchanged = [name for pair in rule.exchanged.items() for name in pair]
+    if exchanged and (len(rule.exchanged) > 1 or not rule.group):
+        raise ValueError("exchanged must have one entry, and needs a group")
     others = {"per_rank": as_names("per_rank", rule.per_rank), "windowed": [rule.windowed] * bool(rule.windowed)}
-    for kind, names in (listed | others | {"like": list(rule.like.values())}).items():
+    for kind, names in (listed | others | {"like": list(rule.like.values()), "exchanged": exchanged}).items():
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"{kind} names {unknown[0]!r}, but the rule's dimensions are {sorted(known)}")
     for kind, name in ((kind, name) for kind, names in listed.items() for name in names):

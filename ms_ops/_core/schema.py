@@ -95,6 +95,8 @@ class Rule:
         windowed: A name that may be split, with each rank running the operator's `on_window` for its part.
         per_rank: Names that a Cell with `per_rank=True` may split together, making one separate call per rank.
         numbering: The tensor of indices that each such separate call counts from 0.
+        group: A setting that is None, or names the communication group within which the operator exchanges rows.
+        exchanged: Maps a name to another, over some of whose cards it may be split. Those cards become the `group`.
         like: Maps a name to another that is always split in the same way.
         note: Closes the message about a shape that does not fit.
     """
@@ -106,6 +108,8 @@ class Rule:
     windowed: str = field(default="", kw_only=True)
     per_rank: Sequence[str] = field(default=(), kw_only=True)
     numbering: str = field(default="", kw_only=True)
+    group: str = field(default="", kw_only=True)
+    exchanged: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     like: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     note: str = field(default="", kw_only=True)
 

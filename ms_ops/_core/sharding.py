@@ -28,6 +28,13 @@ class Sharding:
         pairs = zip(self.local_shapes[name], self.splits[name], strict=True)
         return tuple(size and size * self.mesh.parts(axes) for size, axes in pairs)
 
+    @property
+    def exchange(self) -> Axes:
+        """The mesh axes along which the operator exchanges rows."""
+        dims, exchanged = self.call.rule.dims, self.call.rule.exchanged
+        pairs = (pair for name in self.call.inputs for pair in zip(dims[name], self.splits[name], strict=True))
+        return next((axes for dim, axes in pairs if dim in exchanged), ())
+
     def window_steps(self, rank: int) -> Steps | None:
         """What `rank` runs on its shards in place of the operator, if the windowed dimension is split."""
         rule, on_window = self.call.rule, self.call.operator.on_window
@@ -47,6 +54,11 @@ def shard(call: Call, strategy: Strategy, cards: int | None, partial: Mapping[st
     rule = call.rule
     if not rule.dims:
         call.refuse("a tensor of unknown rank cannot be sharded; give its rank to set_inputs")
+    if rule.group and call.settings[rule.group] is not None:
+        call.refuse(
+            f"{rule.group} is for each rank's own tensors: eagerly, in a graph without auto-parallel, or inside an "
+            "ops.Morph. For the whole tensors of auto-parallel, leave it out and call shard()."
+        )
     mesh, axes, windows = split_dims(call, strategy if strategy.is_given else _batch_split(call, strategy, cards))
     mesh = mesh.filling(call.operator.label, cards)
     tensors = call.inputs | call.outputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from .call import Call
 from .dimensions import leading_name
@@ -56,7 +56,7 @@ def _same_dims(call: Call, per_rank: bool) -> dict[str, str]:
 
 
 def is_whole(rule: Rule, dim: Dim) -> bool:
-    return dim not in (*rule.split, *rule.summed, *rule.independent, rule.windowed)
+    return dim not in (*rule.split, *rule.summed, *rule.independent, *rule.exchanged, rule.windowed)
 
 
 def _agreed(call: Call, strategy: Strategy) -> dict[str, Any]:
@@ -100,22 +100,40 @@ def split_dims(call: Call, strategy: Strategy) -> tuple[Mesh, dict[str, Axes], A
         mesh, axes = strategy.mesh, agreed
     else:
         # This order is the same for the operators of a family, so that one's output suits the next.
-        order = dict.fromkeys([group_dim, rule.windowed, *agreed])
+        for inner, outer in rule.exchanged.items():
+            if agreed.get(outer, 1) % agreed.get(inner, 1):
+                _refuse_the_exchange(call, agreed[inner], agreed.get(outer, 1))
+            agreed[outer] = agreed.get(outer, 1) // agreed.get(inner, 1)
+        order = dict.fromkeys([group_dim, rule.windowed, *rule.exchanged.values(), *rule.exchanged, *agreed])
         names = tuple(dim for dim in order if agreed.get(dim, 1) > 1)
         mesh, axes = Mesh(tuple(agreed[dim] for dim in names), names), {dim: (dim,) for dim in names}
+        axes |= {outer: axes.get(outer, ()) + axes.get(inner, ()) for inner, outer in rule.exchanged.items()}
+
+    for inner, outer in rule.exchanged.items():
+        within = axes.get(inner, ())
+        if not set(within) <= set(axes.get(outer, ())) or list(within) != sorted(within, key=mesh.names.index):
+            _refuse_the_exchange(call, within, axes.get(outer, ()))
 
     windows = axes.get(rule.windowed, ())
     if group_dim:
         axes[rule.windowed] = axes.get(group_dim, ()) + windows
     owners: dict[str, str] = {}
     for dim, mesh_axes in axes.items():
-        for axis in windows if dim == rule.windowed else mesh_axes:
+        for axis in windows if dim == rule.windowed else () if dim in rule.exchanged else mesh_axes:
             if owners.setdefault(axis, dim) != dim:
                 call.refuse(f"the mesh axis {axis} splits both {owners[axis]} and {dim}. Give each its own mesh axis.")
     return (
         mesh,
         axes | {dim: axes.get(other, ()) for dim, other in _same_dims(call, strategy.per_rank).items()},
         windows,
+    )
+
+
+def _refuse_the_exchange(call: Call, of_inner: Split, of_outer: Split) -> NoReturn:
+    [(inner, outer)] = call.rule.exchanged.items()
+    call.refuse(
+        f"the {inner} can be split only among cards that also split the {outer}, in the order of the mesh, but their "
+        f"split is {of_inner} and that of the {outer} is {of_outer}. Split the {outer} further."
     )
 
 

@@ -7,6 +7,7 @@ import functools
 from .._core.schema import Declaration
 from .._core.sharding import Sharding
 from . import eager, graph
+from .collectives import group_of
 from .private_api import Planner
 from .source import Source
 from .steps import write_steps
@@ -23,8 +24,12 @@ def local_planner(operator: Declaration, takes_detours: bool) -> Planner:
 
 
 def write_share(source: Source, sharding: Sharding, rank: int, values: Values) -> Values:
-    """What `rank` computes from its shards, before any sum over the ranks."""
-    call = sharding.call
+    """What `rank` of the world computes from its shards, before any sum over the ranks."""
+    call, first = sharding.call, rank - rank % sharding.mesh.cards  # of its pipeline stage
+    rank -= first
+    if sharding.mesh.parts(sharding.exchange) > 1:
+        group = group_of(tuple(first + each for each in sharding.mesh.peers(rank, sharding.exchange)))
+        values = values | {call.rule.group: source.constant(group)}
     if steps := sharding.window_steps(rank):
         return write_steps(source, call, steps, values)
     tensors = [values.get(each.name, "None") for each in call.declared_inputs]
