@@ -7,7 +7,6 @@ model:
   experts: 4
   top_k: 2
   expert_hidden: 48
-  capacity_factor: 1.25
   balance_weight: 0.01
 
 training:

@@ -1,4 +1,4 @@
-# Settings of examples/train_moe.py. Every key is required.
+# Settings of examples/train_moe.py. Every key but capacity_factor is required.
 model:
   layers: 2
   hidden: 64
@@ -7,7 +7,7 @@ model:
   experts: 8
   top_k: 2                # routed experts per token
   expert_hidden: 128
-  capacity_factor: 1.25   # an expert's rows over an even share; tokens past that skip the expert
+  capacity_factor: null   # drops no token; a number limits an expert's rows to that many times an even share
   balance_weight: 0.01    # weight of the loss that spreads tokens over the experts
 
 training:
@@ -26,6 +26,6 @@ sample:
   temperature: 0.7
 
 parallel:                 # the run takes data x tensor x expert cards
-  data: 1                 # parts of the batch; each part routes its own tokens
+  data: 1                 # parts of the batch
   tensor: 1               # parts of the heads and of expert_hidden
-  expert: 1               # parts of the routed experts
+  expert: 1               # parts of the routed experts, and further parts of the batch

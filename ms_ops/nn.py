@@ -1,6 +1,7 @@
 """The operators as Cells. Settings go to the constructor and tensors to the call."""
 
 from .blocks.dispatcher import MoeDispatcher as MoeDispatcher
+from .blocks.experts import MoeExperts as MoeExperts
 from .blocks.rotary import ApplyRotary as ApplyRotary
 from .ops.add_n import AddN as AddN
 from .ops.copies import Assign as Assign

@@ -14,7 +14,7 @@ class ModelConfig(Settings, frozen=True):
     experts: int = between(1, 256)
     top_k: int = between(1, 256)
     expert_hidden: int = between(1, 65536)
-    capacity_factor: float = between(0.1, 256)
+    capacity_factor: float | None = between(0.1, 256, default=None)
     balance_weight: float = between(0, 1)
 
     def model_post_init(self, context: object) -> None:
@@ -26,8 +26,10 @@ class ModelConfig(Settings, frozen=True):
         if self.top_k > self.experts:
             raise InputError(f"model.top_k ({self.top_k}) must not exceed model.experts ({self.experts})")
 
-    def capacity(self, tokens: int) -> int:
+    def capacity(self, tokens: int) -> int | None:
         """Rows per expert: a multiple of top_k, so that whole filler tokens can occupy them."""
+        if self.capacity_factor is None:
+            return None
         return self.top_k * math.ceil(self.capacity_factor * tokens / self.experts)
 
 
@@ -67,6 +69,11 @@ class Config(Settings, frozen=True):
     training: TrainingConfig
     sample: SampleConfig
     parallel: ParallelConfig
+
+    @property
+    def expert_parts(self) -> int:
+        """The cards that share out the experts each bring sequences of their own, so the batch has to divide."""
+        return 1 if self.training.batch % (self.parallel.data * self.parallel.expert) else self.parallel.expert
 
     def model_post_init(self, context: object) -> None:
         for name, size, split in (

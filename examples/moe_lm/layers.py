@@ -14,16 +14,26 @@ def constant(values: np.ndarray) -> Tensor:
     return Tensor(values.astype(np.float32))
 
 
-class Linear(nn.Cell):
-    """x @ weight. A weight of shape (experts, inputs, outputs) multiplies each expert's rows by its own matrix."""
+def random_weight(random: np.random.Generator, shape: tuple[int, ...], inputs: int, gain: float = 0.5) -> Parameter:
+    return Parameter(constant(random.normal(0, gain / np.sqrt(inputs), shape)))
 
-    def __init__(self, random: np.random.Generator, *shape: int, gain: float = 0.5) -> None:
+
+class Linear(nn.Cell):
+    def __init__(self, random: np.random.Generator, inputs: int, outputs: int, gain: float = 0.5) -> None:
         super().__init__()
-        self.weight = Parameter(constant(random.normal(0, gain / np.sqrt(shape[-2]), shape)))
-        self.matmul = ops.MatMul() if len(shape) == 2 else ops.BatchMatMul()
+        self.weight, self.matmul = random_weight(random, (inputs, outputs), inputs, gain), ops.MatMul()
 
     def construct(self, x: Tensor) -> Tensor:
         return self.matmul(x, self.weight)
+
+
+class Norm(nn.Cell):
+    def __init__(self, config: ModelConfig, operators: Operators) -> None:
+        super().__init__()
+        self.weight, self.rms_norm = Parameter(constant(np.ones(config.hidden))), operators.rms_norm()
+
+    def construct(self, x: Tensor) -> Tensor:
+        return self.rms_norm(x, self.weight)
 
 
 class OneHot(nn.Cell):
@@ -37,12 +47,10 @@ class OneHot(nn.Cell):
 
 
 class FeedForward(nn.Cell):
-    """One two-layer network, or with `stack=(n,)`, n of them side by side."""
-
-    def __init__(self, config: ModelConfig, random: np.random.Generator, stack: tuple[int, ...] = ()) -> None:
+    def __init__(self, config: ModelConfig, random: np.random.Generator) -> None:
         super().__init__()
-        self.up = Linear(random, *stack, config.hidden, config.expert_hidden)
-        self.down = Linear(random, *stack, config.expert_hidden, config.hidden)
+        self.up = Linear(random, config.hidden, config.expert_hidden)
+        self.down = Linear(random, config.expert_hidden, config.hidden)
         self.relu = ops.ReLU()
 
     def construct(self, x: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ def held_out_loss(model: Transformer, corpus: Corpus, config: TrainingConfig) ->
 
 
 def sample(model: Transformer, config: Config) -> str:
-    """Continue the prompt in the batch's first row, whose tokens have first claim on the experts."""
+    """Continue the prompt in the batch's first row, whose tokens have first claim on a capacity."""
     random = np.random.default_rng(config.training.seed)
     text = list(config.sample.prompt.encode())
     sequences = np.zeros((config.training.batch, config.model.context), np.uint8)
@@ -113,6 +113,8 @@ def run(config: Config, corpus: Corpus, operators: Operators, on_cards: bool) ->
     if (parallel := config.parallel).cards > 1:
         splits = f"{parallel.data} data x {parallel.tensor} tensor x {parallel.expert} expert"
         print(f"Cards: {splits}{'' if on_cards else ', imitated by one CPU process'}")
+        if config.expert_parts < parallel.expert:
+            print("The batch does not divide into data x expert parts, so the expert cards repeat each other's work")
     print(f"Model: {size:,} parameters, on {operators.name}. Compiling...", flush=True)
 
     losses, seconds = train_with_progress(loss, corpus, training)

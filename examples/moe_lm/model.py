@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 from .config import ModelConfig
 from .data import VOCABULARY
 from .experts import RoutedExperts
-from .layers import Attention, FeedForward, Linear, OneHot
+from .layers import Attention, FeedForward, Linear, Norm, OneHot
 from .operators import Operators
 
 # RoutedExperts, or something that takes the same arguments.
@@ -22,9 +22,9 @@ class Block(nn.Cell):
         self, config: ModelConfig, tokens: int, operators: Operators, random: np.random.Generator, routed: Routed
     ) -> None:
         super().__init__()
-        self.attention_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.attention_norm = Norm(config, operators)
         self.attention = Attention(config, operators, random)
-        self.expert_norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.expert_norm = Norm(config, operators)
         self.routed = routed(config, tokens, operators, random)
         self.shared = FeedForward(config, random)
         self.add, self.add_n = ops.Add(), operators.add_n()
@@ -49,7 +49,7 @@ class Transformer(nn.Cell):
         self.blocks = nn.CellList(
             [Block(config, batch * config.context, operators, random, routed) for _ in range(config.layers)]
         )
-        self.norm = nn.LayerNorm((config.hidden,), epsilon=1e-5)
+        self.norm = Norm(config, operators)
         self.head = Linear(random, config.hidden, VOCABULARY)
 
     def construct(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

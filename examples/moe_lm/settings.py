@@ -17,15 +17,15 @@ class InputError(ValueError):
 
 
 class Settings(pydantic.BaseModel, frozen=True, strict=True, extra="forbid"):
-    """A section of a file, which gives each field exactly once."""
+    """A section of a file, which gives no field twice."""
 
 
 _Settings = TypeVar("_Settings", bound=Settings)
 
 
-def between(low: float, high: float) -> Any:
+def between(low: float, high: float, default: object = ...) -> Any:
     """Declare a numeric field with its inclusive range."""
-    return pydantic.Field(ge=low, le=high, description=f"from {low} to {high}")
+    return pydantic.Field(default, ge=low, le=high, description=f"from {low} to {high}")
 
 
 def read_text(path: Path) -> str:

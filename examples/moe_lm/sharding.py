@@ -2,10 +2,8 @@
 
 from functools import partial
 
-from mindspore import nn
-
-from .config import Config, ParallelConfig
-from .expert_groups import GroupsInTurn, GroupsOnCards
+from .config import Config
+from .experts import RoutedExperts
 from .layers import Attention, FeedForward
 from .model import Block, Loss, Transformer
 from .operators import Operators
@@ -13,15 +11,13 @@ from .operators import Operators
 
 def build(config: Config, operators: Operators, on_cards: bool) -> Loss:
     """A new model inside its loss. It computes the same on the config's cards as in one process."""
-    parallel = config.parallel
-    transformer = partial(Transformer, config.model, config.training.batch, operators, config.training.seed)
-    if parallel.cards == 1:
-        return Loss(transformer())
-    loss = Loss(transformer(partial(GroupsOnCards if on_cards else GroupsInTurn, parallel)))
+    data = config.parallel.data * config.expert_parts
+    routed = partial(RoutedExperts, groups=data, on_cards=on_cards)
+    loss = Loss(Transformer(config.model, config.training.batch, operators, config.training.seed, routed))
     if on_cards:
-        _shard_ends(loss, parallel.data)
+        _shard_ends(loss, data)
         for block in loss.model.blocks:
-            _shard_block(block, parallel)
+            _shard_block(block, data, config.expert_parts, config.parallel.tensor)
     return loss
 
 
@@ -31,24 +27,20 @@ def _shard_ends(loss: Loss, data: int) -> None:
         encoder.one_hot.shard((tokens, (), ()))
     for linear in (model.embed, model.head):
         linear.matmul.shard((tokens, (1, 1)))
-    _shard_norm(model.norm, data)
+    model.norm.rms_norm.shard((tokens,))
     loss.cross_entropy.shard((tokens, tokens))
     loss.sum.shard(((data,),))
     loss.join.shard(((1,), (1,)))
 
 
-def _shard_norm(norm: nn.LayerNorm, data: int) -> None:
-    norm.layer_norm.shard(((data, 1), (1,), (1,)))
-
-
-def _shard_block(block: Block, parallel: ParallelConfig) -> None:
-    tokens = (parallel.data, 1)
-    _shard_norm(block.attention_norm, parallel.data)
-    _shard_attention(block.attention, parallel.data, parallel.tensor)
+def _shard_block(block: Block, data: int, expert: int, tensor: int) -> None:
+    tokens = (data, 1)
+    for norm in (block.attention_norm, block.expert_norm):
+        norm.rms_norm.shard((tokens,))
+    _shard_attention(block.attention, data, tensor)
     block.add.shard((tokens, tokens))
-    _shard_norm(block.expert_norm, parallel.data)
-    _shard_routed(block.routed, parallel)
-    _shard_feed_forward(block.shared, (parallel.data,), (), parallel.tensor)
+    _shard_routed(block.routed, data, expert, tensor)
+    _shard_feed_forward(block.shared, data, tensor)
     block.add_n.shard((tokens, tokens, tokens))
 
 
@@ -66,15 +58,19 @@ def _shard_attention(attention: Attention, data: int, tensor: int) -> None:
     attention.output.matmul.shard(((data, tensor), (tensor, 1)))
 
 
-def _shard_feed_forward(network: FeedForward, rows: tuple[int, ...], stack: tuple[int, ...], tensor: int) -> None:
-    network.up.matmul.shard(((*rows, 1), (*stack, 1, tensor)))
-    network.relu.shard(((*rows, tensor),))
-    network.down.matmul.shard(((*rows, tensor), (*stack, tensor, 1)))
+def _shard_feed_forward(network: FeedForward, data: int, tensor: int) -> None:
+    network.up.matmul.shard(((data, 1), (1, tensor)))
+    network.relu.shard(((data, tensor),))
+    network.down.matmul.shard(((data, tensor), (tensor, 1)))
 
 
-def _shard_routed(routed: GroupsOnCards, parallel: ParallelConfig) -> None:
-    tokens, rows = (parallel.data, 1), (parallel.data * parallel.expert, 1)
-    routed.router.score.matmul.shard((tokens, (1, 1)))
-    routed.dispatcher.shard((tokens, tokens), (rows,))
-    _shard_feed_forward(routed.experts, (parallel.data, parallel.expert, 1), (parallel.expert,), parallel.tensor)
-    routed.sum.shard((tokens,))
+def _shard_routed(routed: RoutedExperts, data: int, expert: int, tensor: int) -> None:
+    tokens, balance = (data, 1), routed.balance_loss
+    routed.router.matmul.shard((tokens, (1, 1)))
+    routed.top_k.shard((tokens,))
+    routed.experts.shard((tokens, tokens, tokens, (expert, 1, 1, tensor)))
+    balance.one_hot.one_hot.shard((tokens, (), ()))
+    for total in (balance.sum_choices, balance.sum_scores):
+        total.shard((tokens,))
+    balance.multiply.shard(((1,), (1,)))
+    balance.sum.shard(((1,),))

@@ -155,9 +155,9 @@ def _write_summed(source: Source, sharding: Sharding, rank: int, cards: int, val
     sums = {
         name: axes for name in call.outputs if (axes := sharding.partial[name]) and 0 not in sharding.local_shapes[name]
     }
-    if sums or sharding.windows:
+    if sums or sharding.windows or sharding.exchange:
         values = verified(source, values, call.inputs, functools.partial(_check_sliced, sharding))
-    results = write_share(source, sharding, rank - first, values)
+    results = write_share(source, sharding, rank, values)
     for name, axes in sums.items():
         group = group_of(tuple(first + each for each in sharding.mesh.peers(rank - first, axes)))
         results[name] = source.call(ops.AllReduce(group=group), results[name])
