@@ -28,5 +28,9 @@ inline Floats Exp(Floats x) {
   return series * Floats(first << 23) * Floats((exponents - first) << 23);
 }
 
+// 1 / (1 + e^-x). It is 0 below -88.7, where e^-x overflows.
+inline Floats Sigmoid(Floats x) { return 1.0f / (1.0f + Exp(-x)); }
+inline Pair Sigmoid(Pair x) { return {Sigmoid(x.first), Sigmoid(x.second)}; }
+
 }  // namespace
 }  // namespace ms_ops::simd

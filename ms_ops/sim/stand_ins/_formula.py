@@ -77,6 +77,12 @@ def refuse(**conditions: Any) -> None:
             raise NotImplementedError(f"not simulated: {name.replace('_', ' ')}")
 
 
+def require(holds: Any, rule: str) -> None:
+    """For a call that CANN itself refuses."""
+    if not holds:
+        raise ValueError(f"CANN refuses this call: {rule}")
+
+
 def choose(name: str, value: Any, choices: dict[Any, Any]) -> Any:
     """What an argument's value stands for. A value that is not listed is refused."""
     if value not in choices:
