@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +22,7 @@ from .private_api import (
     dtype_of,
     is_compiling,
     tensor_to_tuple,
+    tuple_to_tensor,
     zero_gradient,
 )
 from .source import Source, tuple_of
@@ -96,7 +96,7 @@ class _AllToAll(EagerFunction):
     def forward(context: Any, rows: Tensor, sent: list[int], received: list[int], group: str) -> Tensor:
         context.way_back = received, sent, group
         if device_target() == "CPU":
-            return _by_broadcasts(rows, sent, received, group)
+            return _by_broadcasts(rows, sent, group)
         result = mint.empty((sum(received), *rows.shape[1:]), dtype=rows.dtype)
         distributed.all_to_all_single(result, rows.contiguous(), received, sent, group)
         return result
@@ -106,31 +106,20 @@ class _AllToAll(EagerFunction):
         return _AllToAll.apply(gradient, *context.way_back), None, None, None
 
 
-def _by_broadcasts(rows: Tensor, sent: list[int], received: list[int], group: str) -> Tensor:
+def _by_broadcasts(rows: Tensor, sent: list[int], group: str) -> Tensor:
     """MindSpore has neither all-to-all nor a working send on CPU. Each rank broadcasts the rows that leave it."""
     rank, ranks = place_in(group)
-    counts, pieces = _gathered_eagerly(Tensor(sent, int64), ranks, group).asnumpy(), []
-    start, end = sum(sent[:rank]), sum(sent[: rank + 1])
+    counts, own = _gathered_eagerly(Tensor(sent, int64), ranks, group).asnumpy(), rows.asnumpy()
     np.fill_diagonal(counts, 0)
+    before, staying, after = np.split(own, [sum(sent[:rank]), sum(sent[: rank + 1])])
+    pieces = []
     for source, leaving in enumerate(counts.tolist()):
-        if source == rank:
-            message, piece = _joined([rows[:start], rows[end:]]), rows[start:end]
-        else:
-            message = mint.empty((sum(leaving), *rows.shape[1:]), dtype=rows.dtype)
+        shape = (sum(leaving), *own.shape[1:])
+        message = Tensor.from_numpy(np.concatenate([before, after]) if source == rank else np.empty(shape, own.dtype))
         if message.size:
             distributed.broadcast(message, distributed.get_global_rank(group, source), group)
-        pieces.append(piece if source == rank else message[sum(leaving[:rank]) : sum(leaving[: rank + 1])])
-    return _joined(pieces)
-
-
-def _joined(pieces: Sequence[Tensor]) -> Tensor:
-    """In fresh memory."""
-    filled = [each for each in pieces if each.size]
-    shape = (sum(each.shape[0] for each in pieces), *pieces[0].shape[1:])
-    if len(filled) > 1:
-        return mint.cat(filled)
-    result = mint.empty(shape, dtype=pieces[0].dtype)
-    return result.copy_(filled[0].contiguous()) if filled else result
+        pieces.append(staying if source == rank else message.asnumpy()[sum(leaving[:rank]) : sum(leaving[: rank + 1])])
+    return Tensor.from_numpy(np.concatenate(pieces))
 
 
 def _eagerly(group: str, *_: object) -> Function:
@@ -140,27 +129,32 @@ def _eagerly(group: str, *_: object) -> Function:
 def _in_a_graph(group: str, settings: object, arguments: Sequence[Argument]) -> Function:
     _require_a_card()
     (rows,) = arguments
-    if not isinstance(rows, TensorSpec) or rows.shape is None or not all(rows.shape[1:]):
-        raise ValueError(f"ms_ops: in a graph, rows that ranks exchange need a static width of at least 1, got {rows}")
-    return _graph_function(group, rows.dtype, rows.shape[1:])
+    if not isinstance(rows, TensorSpec) or not rows.shape:
+        raise ValueError(f"ms_ops: rows that ranks exchange must be a tensor of a known rank above 0, got {rows}")
+    return _graph_function(group, rows.dtype, len(rows.shape))
 
 
 @functools.cache
-def _graph_function(group: str, dtype: str, row_shape: tuple[int, ...]) -> Function:
-    width, ranks = math.prod(row_shape), place_in(group)[1]
-    primitive = ops.AlltoAllV(group, width)
+def _graph_function(group: str, dtype: str, axes: int) -> Function:
+    primitive, ranks = ops.AlltoAllV(group), place_in(group)[1]
 
     def write(source: Source, rows: str, sent: str, received: str) -> str:
-        counts = source.call(tensor_to_tuple, received)
-        count = source.let(" + ".join(f"{counts}[{at}]" for at in range(ranks)))
-        flat = source.call(primitive, source.call(ops.reshape, rows, f"({rows}.shape[0] * {width},)"), sent, received)
-        shape = source.let(f"({count},) + {source.constant(row_shape)}")
+        width = source.let(" * ".join(["1", *(f"{rows}.shape[{axis}]" for axis in range(1, axes))]))
+        sent, received = (source.call(tensor_to_tuple, each) for each in (sent, received))
+        lengths = (tuple_of(f"{each}[{at}] * {width}" for at in range(ranks)) for each in (sent, received))
+        flat = source.call(
+            primitive,
+            source.call(ops.reshape, rows, f"({rows}.shape[0] * {width},)"),
+            *(source.call(tuple_to_tensor, each, source.constant(int64)) for each in lengths),
+        )
+        count = source.let(" + ".join(f"{received}[{at}]" for at in range(ranks)))
+        shape = source.let(f"({count},) + {rows}.shape[1:]")
         # A rank that receives nothing gets a result of rank 0, with one element.
         empty = source.branch(
             lambda: source.call(depend, source.call(mint.zeros, shape, f"dtype={source.constant(dtype_of(dtype))}"), flat)
         )
         filled = source.branch(lambda: source.call(ops.reshape, flat, shape))
-        return source.let(f"{source.call(ops.switch, f'{count} == 0', empty, filled)}()")
+        return source.let(f"{source.call(ops.switch, f'{count} * {width} == 0', empty, filled)}()")
 
     backward = Source()
     gradients = [backward.call(zero_gradient, f"marked[{at}]") for at in range(4)]

@@ -5,7 +5,7 @@ import functools
 import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import Parameter, Tensor, mint, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 from mindspore.communication import GlobalComm
 from mindspore.mint import distributed
 
@@ -26,12 +26,23 @@ def batch(step):
     return np.random.default_rng(step % 3).normal(size=(TOKENS, HIDDEN)).astype(np.float32)
 
 
-def layer(dispatcher, x, router, gate_up, down):
+def through(rows, sizes, gate_up, down, row_probs=None):
+    hidden = ms_ops.grouped_matmul(rows, gate_up.reshape((len(sizes), HIDDEN, 2 * WIDTH)), sizes)
+    return ms_ops.grouped_matmul(ms_ops.swiglu(hidden, row_probs), down, sizes)
+
+
+def layer_in_one_process(capacity, x, router, gate_up, down):
+    dispatcher = ms_ops.nn.MoeDispatcher(EXPERTS, capacity)
+    probs, ids, _ = ms_ops.moe_top_k(ops.matmul(x, router), TOP_K)
+    rows, counts, routed = dispatcher.dispatch(x, ids)
+    sizes = counts if capacity is None else Tensor([capacity] * EXPERTS)
+    return x + dispatcher.combine(through(rows, sizes, gate_up, down), routed, probs)
+
+
+def layer_on_a_rank(dispatcher, x, router, gate_up, down):
     probs, ids, _ = ms_ops.moe_top_k(ops.matmul(x, router), TOP_K)
     rows, counts, routed, row_probs = dispatcher.dispatch(x, ids, probs)
-    sizes = counts if len(rows) == counts.asnumpy().sum() else mint.full_like(counts, len(rows) // len(counts))
-    hidden = ms_ops.grouped_matmul(rows, gate_up.reshape((len(sizes), HIDDEN, 2 * WIDTH)), sizes)
-    return x + dispatcher.combine(ms_ops.grouped_matmul(ms_ops.swiglu(hidden, row_probs), down, sizes), routed)
+    return x + dispatcher.combine(through(rows, counts, gate_up, down, row_probs), routed)
 
 
 def train_eagerly(loss, weights, summed=lambda tensor, is_shared: tensor):
@@ -47,13 +58,12 @@ def train_eagerly(loss, weights, summed=lambda tensor, is_shared: tensor):
 @functools.cache
 def in_one_process(capacity=None, groups=1, layers=1):
     """With a capacity, each group of tokens queues by itself."""
-    dispatcher = ms_ops.nn.MoeDispatcher(EXPERTS, capacity)
 
     def loss(x, *weights):
         total = 0
         for part in map(Tensor, np.split(x, groups)):
             for at in range(layers):
-                part = layer(dispatcher, part, *weights[3 * at : 3 * at + 3])
+                part = layer_in_one_process(capacity, part, *weights[3 * at : 3 * at + 3])
             total = total + (part * part).sum() / TOKENS
         return total
 
@@ -69,7 +79,7 @@ def eagerly(rank, ranks, summing=True):
     dispatcher = ms_ops.nn.MoeDispatcher(EXPERTS, ep_group=GlobalComm.WORLD_COMM_GROUP)
 
     def loss(x, *weights):
-        y = layer(dispatcher, Tensor(np.split(x, ranks)[rank]), *weights)
+        y = layer_on_a_rank(dispatcher, Tensor(np.split(x, ranks)[rank]), *weights)
         return (y * y).sum() / TOKENS
 
     def summed(tensor, is_shared):
