@@ -1,14 +1,15 @@
 // One matrix product for each group of rows, and the two products that give its gradients.
 #include <ms_ops/kernel.h>
-#include <ms_ops/simd.h>
 
 #include <string>
 #include <vector>
 
+#include "cpu/matmul/products.h"
+
 namespace ms_ops {
 namespace {
 
-using namespace simd;
+using namespace matmul;
 
 // The first row of each group, and then the end of the last.
 std::vector<int64_t> GroupStarts(const Tensor &sizes, int64_t rows) {
@@ -28,49 +29,69 @@ std::vector<int64_t> GroupStarts(const Tensor &sizes, int64_t rows) {
   return starts;
 }
 
-template <class T>
-void Row(T *out, int64_t columns, int64_t depth, const T *a, int64_t a_step, const T *b, int64_t b_step, int64_t b_next) {
-  ForEachVector(0, columns, [&](int64_t at, auto lanes) {
-    Floats sum{};
-    for (int64_t k = 0; k < depth; ++k) {
-      Floats row{};
-      if (b_next == 1) row = Load(b + k * b_step + at, lanes);
-      for (int lane = 0; b_next != 1 && lane < CountOf(lanes); ++lane) row[lane] = Load(b + k + (at + lane) * b_next, 1)[0];
-      sum = MulAdd(row, Load(a + k * a_step, 1)[0], sum);
-    }
-    Store(out + at, sum, lanes);
-  });
-}
+// The tensors of y = x * weight. In a gradient, one of the factors is the output.
+class Groups {
+ public:
+  Groups(const Tensor &x, const Tensor &weight, const Tensor &y, const Tensor &sizes) : x_(x), weight_(weight), y_(y) {
+    sizes.RequireDType({DType::kInt32, DType::kInt64}).RequireRank(1, 1);
+    rows_ = x.RequireFloat().RequireRank(2, 2).dim(0);
+    in_ = x.dim(1);
+    out_ = y.RequireDType({x.dtype}).RequireRank(2, 2).dim(1);
+    y.RequireShape({rows_, out_});
+    weight.RequireDType({x.dtype}).RequireShape({sizes.size(), in_, out_});
+    starts_ = GroupStarts(sizes, rows_);
+  }
 
-void Run(const Tensor &x, const Tensor &weight, const Tensor &y, const Tensor &sizes, int which) {
-  x.RequireFloat().RequireRank(2, 2);
-  sizes.RequireDType({DType::kInt32, DType::kInt64}).RequireRank(1, 1);
-  const int64_t rows = x.dim(0), k = x.dim(1), n = y.RequireDType({x.dtype}).RequireRank(2, 2).dim(1);
-  y.RequireShape({rows, n});
-  weight.RequireDType({x.dtype}).RequireShape({sizes.size(), k, n});
-  const std::vector<int64_t> starts = GroupStarts(sizes, rows);
-  WithFloatType(x.dtype, [&](auto type) {
-    using T = decltype(type);
-    T *xs = x.Data<T>(), *ys = y.Data<T>();
-    if (which == 0) std::fill(ys + starts.back() * n, ys + rows * n, T{});
-    if (which == 1) std::fill(xs + starts.back() * k, xs + rows * k, T{});
-    ParallelFor(sizes.size(), k * n * sizeof(T), [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        T *w = weight.Data<T>() + group * k * n;
-        const int64_t first = starts[group], last = starts[group + 1];
-        for (int64_t row = first; which == 0 && row < last; ++row) Row(ys + row * n, n, k, xs + row * k, 1, w, n, 1);
-        for (int64_t row = first; which == 1 && row < last; ++row) Row(xs + row * k, k, n, ys + row * n, 1, w, 1, n);
-        for (int64_t row = 0; which == 2 && row < k; ++row) {
-          Row(w + row * n, n, last - first, xs + first * k + row, k, ys + first * n, n, 1);
-        }
-      }
+  void WriteY() const {
+    Run(Transposed::kNeither, ZerosPastTheGroups(y_), [&](void *x, void *weight, void *y, int64_t rows) {
+      return Product{x, weight, y, rows, out_, in_, in_, out_};
     });
-  });
+  }
+  void WriteX() const {
+    Run(Transposed::kRight, ZerosPastTheGroups(x_), [&](void *x, void *weight, void *y, int64_t rows) {
+      return Product{y, weight, x, rows, in_, out_, out_, out_};
+    });
+  }
+  void WriteWeight() const {
+    Run(Transposed::kLeft, {}, [&](void *x, void *weight, void *y, int64_t rows) {
+      return Product{x, y, weight, in_, out_, rows, in_, out_};
+    });
+  }
+
+ private:
+  static void *At(const Tensor &tensor, int64_t element) {
+    return static_cast<char *>(tensor.data) + element * tensor.element_bytes();
+  }
+
+  std::vector<Product> ZerosPastTheGroups(const Tensor &out) const {
+    return {{nullptr, nullptr, At(out, starts_.back() * out.dim(1)), rows_ - starts_.back(), out.dim(1), 0, 0, 0}};
+  }
+
+  template <class ProductOf>
+  void Run(Transposed transposed, std::vector<Product> products, const ProductOf &product_of) const {
+    for (size_t group = 0; group + 1 < starts_.size(); ++group) {
+      const int64_t first = starts_[group], rows = starts_[group + 1] - first;
+      products.push_back(product_of(At(x_, first * in_), At(weight_, group * in_ * out_), At(y_, first * out_), rows));
+    }
+    Multiply(WithFloatType(x_.dtype, [=](auto type) { return FormatOf<decltype(type)>(transposed); }), products);
+  }
+
+  Tensor x_, weight_, y_;
+  int64_t rows_, in_, out_;
+  std::vector<int64_t> starts_;
+};
+
+void Forward(const Call &call) {
+  Groups(call.Input("x"), call.Input("weight"), call.Output("y"), call.Input("group_sizes")).WriteY();
 }
 
-void Forward(const Call &call) { Run(call.Input("x"), call.Input("weight"), call.Output("y"), call.Input("group_sizes"), 0); }
-void InputGrad(const Call &call) { Run(call.Output("dx"), call.Input("weight"), call.Input("dy"), call.Input("group_sizes"), 1); }
-void WeightGrad(const Call &call) { Run(call.Input("x"), call.Output("d_weight"), call.Input("dy"), call.Input("group_sizes"), 2); }
+void InputGrad(const Call &call) {
+  Groups(call.Output("dx"), call.Input("weight"), call.Input("dy"), call.Input("group_sizes")).WriteX();
+}
+
+void WeightGrad(const Call &call) {
+  Groups(call.Input("x"), call.Output("d_weight"), call.Input("dy"), call.Input("group_sizes")).WriteWeight();
+}
 
 MS_OPS_KERNEL("grouped_matmul", "x, weight, group_sizes -> y", Forward);
 MS_OPS_KERNEL("grouped_matmul_input_grad", "dy, weight, group_sizes -> dx", InputGrad);

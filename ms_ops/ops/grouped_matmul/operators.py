@@ -8,7 +8,7 @@ from ... import library
 from ...library import FLOATS, Call, Input, Output, Rule
 from . import native
 
-_DIMS = (
+DIMS = (
     dict.fromkeys(("x", "dx"), ("rows", "in_features"))
     | dict.fromkeys(("y", "dy"), ("rows", "out_features"))
     | dict.fromkeys(("weight", "d_weight"), ("groups", "in_features", "out_features"))
@@ -19,17 +19,17 @@ _GROUP_SIZES = Input(dtypes=["int32", "int64"], ranks=[1])
 
 def _rule(call: Call) -> Rule:
     """A feature axis that both factors have is summed over."""
-    first, second = (_DIMS[name] for name in call.inputs if name != "group_sizes")
+    first, second = (DIMS[name] for name in call.inputs if name != "group_sizes")
     features = ("in_features", "out_features")
     summed = [dim for dim in features if dim in first and dim in second]
-    return Rule(_DIMS, split=[dim for dim in features if dim not in summed], summed=summed, per_rank=("rows", "groups"))
+    return Rule(DIMS, split=[dim for dim in features if dim not in summed], summed=summed, per_rank=("rows", "groups"))
 
 
 def _factors(first: str, second: str) -> dict[str, Input]:
     """Only the gradient of one factor needs the values of the other."""
     return {
-        first: Input(dtypes=FLOATS, ranks=[len(_DIMS[first])], saved_for=[second]),
-        second: Input(like=first, ranks=[len(_DIMS[second])], saved_for=[first]),
+        first: Input(dtypes=FLOATS, ranks=[len(DIMS[first])], saved_for=[second]),
+        second: Input(like=first, ranks=[len(DIMS[second])], saved_for=[first]),
         "group_sizes": _GROUP_SIZES,
     }
 

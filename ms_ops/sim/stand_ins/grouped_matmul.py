@@ -1,5 +1,6 @@
 """One matrix product for each group of rows, as the experts of a mixture need."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,23 @@ from ._formula import Array, choose, given, put, refuse, wide
 _LISTS = ", ".join(
     f"const aclTensorList *{name}" for name in "x weight bias scale offset antiquantScale antiquantOffset".split()
 )
+_MOST_GROUPS, _MOST_IN_A_ROW = 1024, 65535
+
+
+def _check_limits(xs: list[Array], weights: list[Array], groups: Any, cut: str | None, outs: list[Array]) -> None:
+    """A stand-in sees no strides. So it cannot check which factor is transposed, and limits both axes of a weight."""
+    if isinstance(groups, np.ndarray) and groups.size:
+        if groups.dtype != np.int64:
+            raise TypeError(f"groupList must be int64, got {groups.dtype}")
+        if len(groups) > _MOST_GROUPS:
+            raise ValueError(f"groupList has more than {_MOST_GROUPS} groups")
+    if len({each.dtype for each in (*xs, *weights, *outs)}) > 1 or xs[0].dtype not in (np.float16, np.float32):
+        raise TypeError("without quantisation x, weight and the output must all be float16, bfloat16 or float32")
+    widths = [x.shape[0 if cut == "inner" else -1] for x in xs] + [weight.shape[-1] for weight in weights]
+    if max(widths) > _MOST_IN_A_ROW and not os.environ["ASCEND_SIM_SOC"].startswith("Ascend950"):
+        raise ValueError(f"a row of x or weight has more than {_MOST_IN_A_ROW} elements")
+    if cut != "inner" and any(x.shape[-1] == 0 for x in xs) and any(out.size for out in outs):
+        raise ValueError("the summed axis may be empty only with groupType 2")
 
 
 def _spans(ends: Any, total: int) -> list[slice]:
@@ -29,6 +47,7 @@ def _multiply(
 ) -> None:
     joined = choose("splitItem", split, {0: False, 1: False, 2: True, 3: True})
     cut = choose("groupType", axis, {-1: None, 0: "rows", 2: "inner"})
+    _check_limits(xs, weights, ends, cut, outs)
     if cut == "inner":
         refuse(groupType_2_with_several_inputs=len(xs) > 1 or len(weights) > 1)
         spans = _spans(ends, xs[0].shape[1])
@@ -44,7 +63,7 @@ def _multiply(
     if not joined:
         for out, product in zip(outs, products, strict=True):
             put(out, product)
-    elif cut == "inner":
+    elif cut == "inner":  # an empty group gives zeros
         put(outs[0], np.stack(products))
     else:  # rows after the last group are not written
         whole = np.concatenate(products)
@@ -80,4 +99,5 @@ def grouped_matmul_v4(xs: list[Array], weights: list[Array], biases: list[Array]
     )
     refuse(quantisation=given(quantisation), an_activation=act_type or given(activation))
     are_counts = choose("groupListType", list_type, {0: False, 1: True})
-    _multiply(xs, weights, biases, np.cumsum(groups) if are_counts and given(groups) else groups, split, axis, outs)
+    ends = np.cumsum(groups, dtype=groups.dtype) if are_counts and given(groups) else groups
+    _multiply(xs, weights, biases, ends, split, axis, outs)
