@@ -95,7 +95,12 @@ def write_zeros(source: Source, call: Call, values: Values) -> Values:
     """Every output as zeros: a sum over nothing."""
     known = [call.shape(name) for name in call.outputs]
     if any(None in shape for shape in known):
-        shapes = ask_shapes(source, call, values, "outputs", list(map(len, known)))
+        # Known sizes stay constants, or a weight's gradient would become dynamic, which optimizers do not survive.
+        asked = ask_shapes(source, call, values, "outputs", list(map(len, known)))
+        shapes = [
+            tuple_of(f"{answer}[{axis}]" if size is None else str(size) for axis, size in enumerate(shape))
+            for shape, answer in zip(known, asked, strict=True)
+        ]
     else:
         shapes = list(map(source.constant, known))
     return {
