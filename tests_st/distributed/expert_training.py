@@ -143,8 +143,9 @@ def in_a_graph(rank, ranks, expert, tensor=1, stages=1, capacity=None):
     ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", full_batch=True, pipeline_stages=stages)
     try:
         network = (InlinedNetwork if stages > 1 else Network)(stages, data, expert, tensor, capacity)
-        wrapped = nn.PipelineCell(network, 2) if stages > 1 else network
-        model = ms.Model(wrapped, optimizer=nn.SGD(network.trainable_params(), RATE))
+        # A pipeline takes the mean of its micro-batches' gradients.
+        wrapped, rate = (nn.PipelineCell(network, 2), 2 * RATE) if stages > 1 else (network, RATE)
+        model = ms.Model(wrapped, optimizer=nn.SGD(network.trainable_params(), rate))
         step = model.train_network.set_train()
         losses = [step(Tensor(batch(at))).item() for at in range(STEPS - 1)]
         with recording() as calls:

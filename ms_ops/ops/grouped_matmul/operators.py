@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
 from ... import library
 from ...library import FLOATS, Call, Input, Output, Rule
@@ -99,6 +99,9 @@ weight_grad = grouped_matmul_weight_grad.local()
 def _backward(dy: Tensor, x: Tensor, weight: Tensor, group_sizes: Tensor) -> tuple[Tensor | None, ...]:
     dx = input_grad(dy, weight, group_sizes) if isinstance(weight, Tensor) else None
     d_weight = weight_grad(x, dy, group_sizes) if isinstance(x, Tensor) else None
+    if library.is_compiling():
+        # dx may read the weight through a view, and MindSpore does not keep an optimizer's write behind such a read.
+        d_weight = ops.depend(d_weight, dx)
     return dx, d_weight, None
 
 
