@@ -6,7 +6,7 @@ model:
   context: 64             # bytes per sequence
   experts: 8
   top_k: 2                # routed experts per token
-  expert_hidden: 128
+  expert_hidden: 64
   capacity_factor: null   # drops no token; a number limits an expert's rows to that many times an even share
   balance_weight: 0.01    # weight of the loss that spreads tokens over the experts
 

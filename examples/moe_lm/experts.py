@@ -18,7 +18,7 @@ class BalanceLoss(nn.Cell):
         self.scale = config.balance_weight * config.experts / (config.top_k * tokens**2)
 
     def construct(self, ids: Tensor, scores: Tensor) -> Tensor:
-        counts = ops.stop_gradient(self.sum_choices(self.one_hot(ids.reshape(-1)), 0))
+        counts = self.sum_choices(self.one_hot(ids.reshape(-1)), 0)
         return self.sum(self.multiply(counts, self.sum_scores(scores, 0))) * self.scale
 
 

@@ -43,7 +43,7 @@ class OneHot(nn.Cell):
         self.one_hot = ops.OneHot()
 
     def construct(self, ids: Tensor) -> Tensor:
-        return self.one_hot(ids, self.depth, self.on, self.off)
+        return ops.stop_gradient(self.one_hot(ids, self.depth, self.on, self.off))
 
 
 class FeedForward(nn.Cell):
