@@ -4,6 +4,7 @@ import sys
 from types import ModuleType
 
 from .blocks import dispatcher, positions, rotary
+from .blocks import stored_dispatcher as stored_dispatcher
 from .ops import nsa, rope
 from .ops.moe import operators, with_ep
 

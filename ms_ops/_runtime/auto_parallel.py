@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Sequence
 
 import mindspore as ms
@@ -74,6 +75,8 @@ def plan(
     else:
         sharding = shard(call, given, size // stages)
         check_numbering(sharding)
+        if size // stages > 1 and not given.is_given and not given.per_rank and _routes_a_layers_tokens(call):
+            _warn_of_gathering(operator.label)
         values = keeping_gradients(source, sharding, cast(source, values, casts.inputs))
         morph = _morph(operator, arguments, parsed, strategy, rank, size // stages, operator.revision)
         scalars = _scalars(call)
@@ -85,6 +88,21 @@ def plan(
         results |= {name: source.call(ops.squeeze, results[name], "0") for name in results if name in scalars}
     result = returned(source, call, values, cast(source, results, casts.outputs))
     return source.function(f"{operator.label}_plan", parameters, result)
+
+
+def _routes_a_layers_tokens(call: Call) -> bool:
+    """A block that sorts. Whoever calls a bare operator is taken to mean one sort of all tokens."""
+    return call.operator.is_only_a_body and bool(call.rule.per_rank) and call.rule.numbering in call.outputs
+
+
+@functools.cache
+def _warn_of_gathering(label: str) -> None:
+    warnings.warn(
+        f"{label}: without a strategy, every card gathers the tokens of all data-parallel cards and routes them all. "
+        "Pass per_rank=True to have each route its own, or call shard() to say how the tokens are split.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
 
 
 def _scalars(call: Call) -> set[str]:

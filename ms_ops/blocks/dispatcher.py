@@ -4,28 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mindspore import Tensor, float32, mint, nn
+from mindspore import Tensor, bool_, int32, mint, nn
 
 from .. import library
-from ..library import FLOATS, Call, Input, Output, Rule
-from ..ops.moe.operators import MATRIX, SORTED, permute, unpermute
-from ..ops.moe.with_ep import permute_with_ep, unpermute_with_ep
+from ..library import Call, Input, Output, Rule
+from ..ops.moe.operators import MATRIX, SORTED
+from ..ops.moe.with_map import equal_choices, permute_with_map, takes_probs
 from ..ops.private_primitives import tensor_to_tuple
-from ..ops.shapes import choices_per_token
-from .filler_rows import add_filler_rows
-from .sort_keys import ROUTING, SETTINGS, check_settings, choice_dims, derive_sizes, expert_range, sort_keys
+from .local_dispatch import Routed, Settings, Window, from_rows, route, to_rows
+from .sort_keys import ROUTING, SETTINGS, WEIGHTS, check_settings, choice_dims, derive_sizes
 
-_Window = Sequence[int] | None
-Routed = tuple[Tensor, Tensor]
+_Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]
+Dispatched = tuple[Tensor, Tensor, Routed] | tuple[Tensor, Tensor, Routed, Tensor]
+
+DISPATCH_OUTPUTS = {
+    "rows": Output(),
+    "tokens_per_expert": Output(dtype="int32"),
+    "sorted_indices": Output(dtype="int32"),
+    "kept": Output(dtype="bool"),
+}
+COMBINE_INPUTS = {
+    "rows": MATRIX,
+    "sorted_indices": SORTED,
+    "kept": Input(dtypes=["bool"], ranks=[1, 2]),
+    "probs": WEIGHTS,
+}
 
 
-def _rule(call: Call) -> Rule:
+def rule(call: Call) -> Rule:
     choices = choice_dims(call, "routing" if "routing" in call.inputs else "kept")
+    # Probs that are only moved along do not depend on the hidden axis, so a sum over its parts would count them twice.
+    moves_probs = "routing" in call.inputs and "probs" in call.inputs
     return Rule(
         dict.fromkeys(("tokens", "combined"), ("tokens", "hidden"))
         | dict.fromkeys(("routing", "kept", "probs"), choices)
-        | {"rows": ("rows", "hidden"), "tokens_per_expert": ("experts",), "sorted_indices": ("slots",)},
-        independent=["hidden"],
+        | {"rows": ("rows", "hidden"), "row_probs": ("rows",)}
+        | {"tokens_per_expert": ("experts",), "sorted_indices": ("slots",)},
+        independent=[] if moves_probs else ["hidden"],
         summed=("rows",) if "rows" in call.inputs else (),
         windowed="rows",
         per_rank=("tokens", "slots", "experts"),
@@ -33,74 +48,91 @@ def _rule(call: Call) -> Rule:
     )
 
 
-def _check_dispatch(call: Call) -> None:
+def check_dispatch(call: Call) -> None:
     derive_sizes(call)
     sizes = call.sizes
     if call.settings["capacity"]:
-        sizes["rows"] = sizes["experts"] * call.settings["capacity"]
-    if "padded tokens" in sizes and "top-k" in sizes:
+        sizes["rows"] = sizes["filler slots"]
+    has_a_slot_per_column = not (call.settings.get("may_compact") and call.inputs["routing"].dtype == "bool")
+    if "padded tokens" in sizes and "top-k" in sizes and has_a_slot_per_column:
         sizes["slots"] = sizes["padded tokens"] * sizes["top-k"]
-
-
-def _filler_count(num_experts: int, capacity: int, local_experts: _Window, choices: Tensor) -> int:
-    """How many tokens of zeros it takes to fill every row."""
-    start, end = expert_range(num_experts, local_experts)
-    return -(-(end - start) * capacity // choices_per_token(choices))
 
 
 def _total(counts: Tensor) -> int:
     if library.is_compiling():
         return tensor_to_tuple(mint.sum(counts, 0, keepdim=True))[0]
-    return int(counts.asnumpy().sum())
+    return sum(counts.asnumpy().tolist())
+
+
+def _dispatch_a_map(tokens: Tensor, routing: Tensor, probs: Tensor | None, settings: Settings) -> _Results:
+    """Eagerly on Ascend. The one wait tells both the number of rows and whether CANN's operator for maps will do."""
+    per_token = mint.sum(routing, 1, dtype=int32).asnumpy()
+    topk = equal_choices(per_token, settings[0])
+    if topk and takes_probs(tokens, probs):
+        rows, row_probs, sorted_indices = permute_with_map(tokens, routing, probs, topk)
+        # A copy, because the caller may write the next routing into its map before `combine` runs.
+        return rows, mint.sum(routing, 0, dtype=int32), sorted_indices, mint.clone(routing), row_probs
+    choices, counts = route(routing, probs, settings)
+    rows, routed, row_probs = to_rows(tokens, probs, choices, int(per_token.sum()), settings)
+    return rows, counts, routed[0], routed[1], row_probs
 
 
 @library.operator(
-    "ms_ops::MoeDispatcher.dispatch",
-    _rule,
-    inputs={"tokens": MATRIX, "routing": ROUTING},
-    outputs={
-        "rows": Output(),
-        "tokens_per_expert": Output(dtype="int32"),
-        "sorted_indices": Output(dtype="int32"),
-        "kept": Output(dtype="bool"),
-    },
+    "ms_ops::moe_dispatch",
+    rule,
+    inputs={"tokens": MATRIX, "routing": ROUTING, "probs": WEIGHTS},
+    outputs=DISPATCH_OUTPUTS | {"row_probs": Output(like="probs", needs="probs")},
     settings=SETTINGS,
-    check=_check_dispatch,
+    check=check_dispatch,
+    label="MoeDispatcher.dispatch",
     static_ranks=True,
 )
 def _dispatch(
-    tokens: Tensor, routing: Tensor, num_experts: int, capacity: int | None, local_experts: _Window
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    return _dispatched(tokens, routing, num_experts, capacity, local_experts, None)
+    tokens: Tensor,
+    routing: Tensor,
+    probs: Tensor | None,
+    num_experts: int,
+    capacity: int | None,
+    local_experts: Window,
+    drop: str,
+    align: int,
+    may_compact: bool,
+) -> _Results:
+    """With `may_compact`, a map's `sorted_indices` may have an entry per choice, and not one per column."""
+    settings = (num_experts, capacity, local_experts, drop, align)
+    if may_compact and routing.dtype == bool_ and not library.is_compiling():  # noqa: SIM102
+        if capacity is None and local_experts is None and align == 1 and library.device() == "Ascend":
+            return _dispatch_a_map(tokens, routing, probs, settings)
+    choices, counts = route(routing, probs, settings)
+    rows, routed, row_probs = to_rows(tokens, probs, choices, _total(counts) if capacity is None else 0, settings)
+    return rows, counts, routed[0], routed[1], row_probs
 
 
 @_dispatch.on_window
-def _dispatched(
-    tokens: Tensor, routing: Tensor, num_experts: int, capacity: int | None, local_experts: _Window, window: _Window
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    keys, counts, kept = sort_keys(routing, num_experts, capacity, local_experts)
-    if capacity is None:
-        rows, sorted_indices, _ = permute_with_ep(tokens, keys, None, (0, _total(counts)))
-        return rows, counts, sorted_indices, kept
-    padded = add_filler_rows(tokens, _filler_count(num_experts, capacity, local_experts, routing))
-    if window is None:
-        rows, sorted_indices = permute(padded, keys, counts.shape[0] * capacity)
-    else:
-        rows, sorted_indices, _ = permute_with_ep(padded, keys, None, window)
-    return rows, counts, sorted_indices, kept
+def _dispatch_on_window(
+    tokens: Tensor,
+    routing: Tensor,
+    probs: Tensor | None,
+    num_experts: int,
+    capacity: int | None,
+    local_experts: Window,
+    drop: str,
+    align: int,
+    window: Window,
+) -> _Results:
+    settings = (num_experts, capacity, local_experts, drop, align)
+    choices, counts = route(routing, probs, settings)
+    rows, routed, row_probs = to_rows(tokens, probs, choices, 0, settings, window)
+    return rows, counts, routed[0], routed[1], row_probs
 
 
 @library.operator(
-    "ms_ops::MoeDispatcher.combine",
-    _rule,
-    inputs={
-        "rows": MATRIX,
-        "sorted_indices": SORTED,
-        "kept": Input(dtypes=["bool"], ranks=[1, 2]),
-        "probs": Input(dtypes=FLOATS, ranks=[1, 2], precise=True),
-    },
+    "ms_ops::moe_combine",
+    rule,
+    inputs=COMBINE_INPUTS,
     outputs={"combined": Output()},
     settings=SETTINGS,
+    label="MoeDispatcher.combine",
     static_ranks=True,
 )
 def _combine(
@@ -110,44 +142,52 @@ def _combine(
     probs: Tensor | None,
     num_experts: int,
     capacity: int | None,
-    local_experts: _Window,
+    local_experts: Window,
+    drop: str,
+    align: int,
 ) -> Tensor:
-    return _combined(rows, sorted_indices, kept, probs, num_experts, capacity, local_experts, None)
+    return from_rows(rows, (sorted_indices, kept), probs, (num_experts, capacity, local_experts, drop, align))
 
 
 @_combine.on_window
-def _combined(
+def _combine_on_window(
     rows: Tensor,
     sorted_indices: Tensor,
     kept: Tensor,
     probs: Tensor | None,
     num_experts: int,
     capacity: int | None,
-    local_experts: _Window,
-    window: _Window,
+    local_experts: Window,
+    drop: str,
+    align: int,
+    window: Window,
 ) -> Tensor:
-    tokens, topk = kept.shape[0], choices_per_token(kept)
-    weights = mint.ones((tokens, topk), dtype=float32) if probs is None else probs
-    if weights.ndim == 1:
-        weights = weights.astype(float32).reshape((tokens, 1))  # a CPU graph cannot reshape bfloat16
-    fillers = 0 if capacity is None else _filler_count(num_experts, capacity, local_experts, kept)
-    if capacity is not None:
-        weights = add_filler_rows(weights, fillers)
-    if window is None:
-        combined = unpermute(rows, sorted_indices, weights)
-    else:
-        combined = unpermute_with_ep(rows, sorted_indices, weights, topk, window)
-    return combined if capacity is None else add_filler_rows(combined, -fillers)
+    return from_rows(rows, (sorted_indices, kept), probs, (num_experts, capacity, local_experts, drop, align), window)
 
 
-class _Dispatch(_dispatch.cell("_Dispatch", per_rank=True)):  # type: ignore[misc]
-    def construct(self, tokens: Tensor, routing: Tensor) -> tuple[Tensor, Tensor, Routed]:
-        rows, counts, sorted_indices, kept = super().construct(tokens, routing)
+def _with_later_settings(cell: library.OperatorCell) -> None:
+    """A pickle of version 1 has three settings."""
+    if len(cell._settings) == 3:
+        cell._settings = (*cell._settings, "position", 1)
+
+
+def _as_returned(results: _Results) -> Dispatched:
+    rows, counts, sorted_indices, kept, row_probs = results
+    if row_probs is None:
         return rows, counts, (sorted_indices, kept)
+    return rows, counts, (sorted_indices, kept), row_probs
 
-    def on_shards(self, tokens: Tensor, routing: Tensor) -> tuple[Tensor, Tensor, Routed]:
-        rows, counts, sorted_indices, kept = super().on_shards(tokens, routing)
-        return rows, counts, (sorted_indices, kept)
+
+class _Dispatch(_dispatch.cell("_Dispatch", per_rank=True, per_call=["may_compact"])):  # type: ignore[misc]
+    def construct(self, tokens: Tensor, routing: Tensor, probs: Tensor | None = None) -> Dispatched:
+        return _as_returned(super().construct(tokens, routing, probs, not library.is_compiling()))
+
+    def on_shards(self, tokens: Tensor, routing: Tensor, probs: Tensor | None = None) -> Dispatched:
+        return _as_returned(super().on_shards(tokens, routing, probs, False))
+
+    def __setstate__(self, state: object) -> None:
+        super().__setstate__(state)
+        _with_later_settings(self)
 
 
 def _checked(routed: object) -> Routed:
@@ -164,6 +204,10 @@ class _Combine(_combine.cell("_Combine", per_rank=True)):  # type: ignore[misc]
     def on_shards(self, rows: Tensor, routed: Routed, probs: Tensor | None = None) -> Tensor:
         return super().on_shards(rows, *_checked(routed), probs)
 
+    def __setstate__(self, state: object) -> None:
+        super().__setstate__(state)
+        _with_later_settings(self)
+
 
 @library.indivisible_cell
 class MoeDispatcher(nn.Cell):
@@ -172,6 +216,7 @@ class MoeDispatcher(nn.Cell):
     `rows, tokens_per_expert, routed = dispatch(tokens, routing)` groups the (T, H) tokens by expert, in token order.
     `routing` holds expert ids with shape (T, K) or (T,), where -1 means "not routed", or is a boolean map with shape
     (T, num_experts). `routed` is the pair `(sorted_indices, kept)`; `kept` marks the choices that got a row.
+    `dispatch(tokens, routing, probs)` has a fourth result, `row_probs`: each row's weight, in the dtype of `probs`.
 
     `combine(rows, routed, probs=None)` gives each token the sum of its rows, weighted by `probs`, which has the shape
     of `routing`. A token without rows gets zeros.
@@ -179,10 +224,13 @@ class MoeDispatcher(nn.Cell):
     Args:
         num_experts: How many experts there are on all ranks together.
         capacity: Without it there is a row per routed choice, so the host has to wait for their number. With it, every
-            local expert has exactly this many rows: later tokens are dropped, and spare rows are zeros.
+            local expert has exactly this many rows: tokens beyond them are dropped, and spare rows are zeros.
         local_experts: `(start, end)`, the experts on this rank. Choices of others count as not routed, so `combine`
             gives this rank's share of the sum.
         per_rank: Lets `shard` split the tokens, with each rank routing its own.
+        drop: Who loses when an expert is full: "position" (later tokens), "probs" (the lowest weights, which `dispatch`
+            must be given) or "choice" (all first choices queue before any second).
+        align: Pads each expert's rows with zeros to a multiple of this. `tokens_per_expert` counts the padding too.
 
     Raises:
         TypeError: If a type or dtype is unsupported.
@@ -201,17 +249,19 @@ class MoeDispatcher(nn.Cell):
         self,
         num_experts: int,
         capacity: int | None = None,
-        *,
         local_experts: Sequence[int] | None = None,
         per_rank: bool = False,
+        *,
+        drop: str = "position",
+        align: int = 1,
     ) -> None:
         super().__init__()
-        self.dispatch = _Dispatch(num_experts, capacity, local_experts, per_rank=per_rank)
-        self.combine = _Combine(num_experts, capacity, local_experts, per_rank=per_rank)
-        check_settings("MoeDispatcher", num_experts, capacity, local_experts)
+        self.dispatch = _Dispatch(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
+        self.combine = _Combine(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
+        check_settings("MoeDispatcher", num_experts, capacity, local_experts, drop, align)
 
-    def construct(self, tokens: Tensor, routing: Tensor) -> tuple[Tensor, Tensor, Routed]:
-        return self.dispatch(tokens, routing)
+    def construct(self, tokens: Tensor, routing: Tensor, probs: Tensor | None = None) -> Dispatched:
+        return self.dispatch(tokens, routing, probs)
 
     def shard(
         self, in_strategy: Sequence[object] | None, out_strategy: Sequence[object] | None = None

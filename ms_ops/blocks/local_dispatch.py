@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mindspore import Tensor, float32, mint
+from mindspore import Tensor, float32, mint, ops
 
-from ..ops.moe.operators import permute, unpermute
+from .. import library
+from ..ops.moe.operators import permute, permute_grad, unpermute
+from ..ops.moe.spread import permute_first_rows
 from ..ops.moe.with_ep import permute_with_ep, unpermute_with_ep
+from ..ops.moe.with_map import unpermute_with_map
 from ..ops.shapes import choices_per_token, element_count, reshape
 from .filler_rows import add_filler_rows
-from .sort_keys import expert_range, sort_keys
+from .sort_keys import expert_range, fillers_per_expert, sort_keys
 
 Window = Sequence[int] | None
 Settings = tuple[int, int | None, Window, str, int]
@@ -22,15 +25,36 @@ Choices = tuple[Tensor, ...]
 Routed = tuple[Tensor, Tensor]
 
 
-def _row_count(settings: Settings) -> int:
-    start, end = expert_range(settings[0], settings[2])
-    return (end - start) * (settings[1] or 0)
+def _filler_slots(settings: Settings) -> int:
+    """With a capacity, this is also the number of rows."""
+    num_experts, capacity, local_experts, _, align = settings
+    if capacity is None and align == 1:
+        return 0
+    start, end = expert_range(num_experts, local_experts)
+    return (end - start) * fillers_per_expert(capacity, align)
 
 
 def route(routing: Tensor, probs: Tensor | None, settings: Settings) -> tuple[Choices, Tensor]:
     """Decides which choices get a row. Returns them, for `to_rows`, and the int32 tokens per expert."""
-    keys, counts, kept = sort_keys(routing, settings[0], settings[1], settings[2])
+    num_experts, capacity, local_experts, drop, align = settings
+    weights = ops.stop_gradient(probs) if drop == "probs" and probs is not None else None
+    keys, counts, kept = sort_keys(routing, weights, num_experts, capacity, local_experts, drop, align)
     return (keys, kept), counts
+
+
+def _sorted_rows(matrix: Tensor, keys: Tensor, count: int, window: Window) -> tuple[Tensor, Tensor]:
+    if window is not None:
+        return permute_with_ep(matrix, keys, None, window)[:2]
+    if library.is_compiling() and not ops.isconstant(count):
+        return permute_first_rows(matrix, keys, count)
+    if count == 0:  # which permute would take for all
+        return permute_with_ep(matrix, keys, None, (0, 0))[:2]
+    return permute(matrix, keys, count)
+
+
+def _in_float32(probs: Tensor) -> Tensor:
+    """It holds every half-precision value exactly, and a CPU graph cannot reshape bfloat16."""
+    return probs if probs.dtype == float32 else probs.astype(float32)
 
 
 def to_rows(
@@ -38,35 +62,47 @@ def to_rows(
 ) -> tuple[Tensor, Routed, Tensor | None]:
     """Returns `(rows, routed, row_probs)`. `row_count` is the sum of the counts, and is ignored with a capacity."""
     keys, kept = choices
-    topk = choices_per_token(kept)
-    fillers = -(-_row_count(settings) // topk)
-    padded = tokens if settings[1] is None else add_filler_rows(tokens, fillers)
-    row_range = (0, row_count if settings[1] is None else _row_count(settings)) if window is None else window
-    if settings[1] is not None and window is None:
-        rows, sorted_indices = permute(padded, keys, row_range[1])
-    else:
-        rows, sorted_indices, _ = permute_with_ep(padded, keys, None, row_range)
+    filler_slots = _filler_slots(settings)
+    count = row_count if settings[1] is None else filler_slots
+    fillers = -(-filler_slots // choices_per_token(kept)) if filler_slots else 0
+    rows, sorted_indices = _sorted_rows(add_filler_rows(tokens, fillers) if fillers else tokens, keys, count, window)
     if probs is None:
         return rows, (sorted_indices, kept), None
-    column = reshape(probs.astype(float32), (element_count(probs.shape), 1))
-    if settings[1] is not None:
-        column = add_filler_rows(column, fillers * topk)
-    row_probs = permute_with_ep(column, sorted_indices, None, row_range)[0]
-    return rows, (sorted_indices, kept), reshape(row_probs, (row_probs.shape[0],)).astype(probs.dtype)
+    # As a matrix of their own, because CANN moves probs along with the tokens only if they have the same dtype.
+    column = reshape(_in_float32(probs), (element_count(probs.shape), 1))
+    if fillers:
+        column = add_filler_rows(column, fillers * choices_per_token(kept))
+    moved, _ = _sorted_rows(column, sorted_indices, count, window)
+    row_probs = reshape(moved, (moved.shape[0],))
+    return rows, (sorted_indices, kept), row_probs if probs.dtype == float32 else row_probs.astype(probs.dtype)
+
+
+def _is_compact(rows: Tensor, sorted_indices: Tensor, kept: Tensor) -> bool:
+    """Whether `permute_with_map` made the indices, which then have an entry per row, and not one per column."""
+    sizes = rows.shape[:1] + sorted_indices.shape + kept.shape
+    if library.is_compiling() and not ops.isconstant(sizes):
+        return False
+    return 0 < sizes[0] == sizes[1] < sizes[2] * sizes[3] and sizes[1] % sizes[2] == 0
 
 
 def from_rows(rows: Tensor, routed: Routed, probs: Tensor | None, settings: Settings, window: Window = None) -> Tensor:
     """Gives each token the sum of its rows, weighted by `probs`."""
     sorted_indices, kept = routed
-    tokens, topk = kept.shape[0], choices_per_token(kept)
-    weights = mint.ones((tokens, topk), dtype=float32) if probs is None else probs
+    filler_slots, topk = _filler_slots(settings), choices_per_token(kept)
+    is_map = (not library.is_compiling() or ops.isconstant(topk)) and 1 < topk == settings[0]
+    if is_map and not filler_slots and _is_compact(rows, sorted_indices, kept):
+        if probs is None:
+            return permute_grad(rows, sorted_indices, rows.shape[0] // kept.shape[0])
+        return unpermute_with_map(rows, sorted_indices, kept, probs)
+
+    weights = mint.ones((kept.shape[0], topk), dtype=float32) if probs is None else probs
     if weights.ndim == 1:
-        weights = weights.astype(float32).reshape((tokens, 1))  # a CPU graph cannot reshape bfloat16
-    fillers = 0 if settings[1] is None else -(-_row_count(settings) // topk)
-    if settings[1] is not None:
+        weights = reshape(_in_float32(weights), (kept.shape[0], 1))
+    fillers = -(-filler_slots // topk) if filler_slots else 0
+    if fillers:
         weights = add_filler_rows(weights, fillers)
     if window is None:
         combined = unpermute(rows, sorted_indices, weights)
     else:
         combined = unpermute_with_ep(rows, sorted_indices, weights, topk, window)
-    return combined if settings[1] is None else add_filler_rows(combined, -fillers)
+    return add_filler_rows(combined, -fillers) if fillers else combined

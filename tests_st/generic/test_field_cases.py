@@ -1,5 +1,6 @@
 """Kinds of fault that users have reported against similar libraries, each with a small input worked out by hand."""
 
+import mindspore as ms
 import numpy as np
 import psutil
 import pytest
@@ -186,3 +187,33 @@ def test_offsets_that_a_graph_only_sees_at_run_time_are_checked(ends):
 def test_control_the_other_modes_answer():
     with pytest.raises(AssertionError, match="not equal"):
         expect("pynative", (quarter_turn(floats([[[1, 2, 3, 4]]]), (1, 1, 4), mode="half"), [[[-2, 1, -4, 3]]]))
+
+
+def test_float32_weights_travel_unrounded_with_half_precision_rows():
+    token, experts, probs = ms.Tensor([[1.0]], ms.bfloat16), ms.Tensor([[1, 0]]), to_tensor(floats([[0.501, 0.499]]))
+    for results in (
+        ms_ops.nn.MoeDispatcher(2).dispatch(token, experts, probs),
+        ms_ops.nn.MoeDispatcher(2).to_float(ms.bfloat16).dispatch(token, experts, probs),
+        ms_ops.moe_token_permute_with_ep(token, experts, probs, row_range=(0, 2)),
+    ):
+        assert results[0].dtype == ms.bfloat16
+        np.testing.assert_array_equal(results[-1].asnumpy(), floats([0.499, 0.501]), strict=True)
+
+
+def test_the_lowest_weight_is_dropped():
+    dispatcher, tokens = ms_ops.nn.MoeDispatcher(1, 1, drop="probs"), ms.Tensor([[1.0], [10.0]])
+    rows, _, routed, _ = dispatcher.dispatch(tokens, ms.Tensor([0, 0]), ms.Tensor([0.1, 0.9]))
+    assert (rows.asnumpy().tolist(), routed[1].asnumpy().tolist()) == ([[10]], [False, True])
+
+
+def test_first_choices_queue_first():
+    dispatcher = ms_ops.nn.MoeDispatcher(2, 1, drop="choice")
+    rows, _, routed = dispatcher.dispatch(ms.Tensor([[1.0], [10.0]]), ms.Tensor([[0, 1], [1, 0]]))
+    assert dispatcher.combine(rows, routed).asnumpy().tolist() == [[1], [10]]
+
+
+def test_groups_are_padded_to_a_multiple():
+    tokens, experts = to_tensor(floats([[1], [2], [3], [4], [5], [6]])), ms.Tensor([2, 2, 0, 2, 2, 2])
+    rows, counts, _ = ms_ops.nn.MoeDispatcher(3, align=4).dispatch(tokens, experts)
+    assert counts.asnumpy().tolist() == [4, 0, 8]
+    assert rows.asnumpy().ravel().tolist() == [3, 0, 0, 0, 1, 2, 4, 5, 6, 0, 0, 0]

@@ -1,5 +1,6 @@
 """`MoeDispatcher` as a table."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ ROUTINGS = {
     "top-2": IDS,
     "top-1": IDS[:, 0].astype(np.int64),
     "map": (IDS[:, :, None] == np.arange(EXPERTS)).any(1),
+    "top-2 map": (np.array([[3, 0], [0, 1], [1, 3], [0, 3], [1, 0]])[:, :, None] == np.arange(EXPERTS)).any(1),
     "no tokens": IDS[:0],
     "nothing routed": np.full((2, 2), -1, np.int32),
 }
@@ -25,18 +27,26 @@ SETTINGS = {
     "local": {"local_experts": (1, 4)},
     "local capacity": {"capacity": 1, "local_experts": (0, 2)},
 }
+DROPS_AND_PADDING = {
+    "by weight": {"capacity": 2, "drop": "probs"},
+    "by choice": {"capacity": 2, "drop": "choice"},
+    "aligned": {"align": 3},
+    "local aligned": {"align": 2, "local_experts": (1, 4)},
+    "aligned capacity": {"capacity": 3, "align": 2, "drop": "probs", "local_experts": (0, 2)},
+}
 
 
-def placement(routing, capacity=None, local_experts=(0, EXPERTS)):
+def placement(routing, capacity=None, local_experts=(0, EXPERTS), drop="position", align=1, probs=None):
     """(row, token, choice) of every choice that is kept, the number of rows, and the tokens per expert."""
     table = routing if routing.ndim == 2 else routing[:, None]
     ids = np.where(table, np.arange(EXPERTS), -1) if table.dtype == bool else table
+    turn = {"position": lambda at: 0, "choice": lambda at: at[1], "probs": lambda at: -probs[at]}[drop]
     places, counts, row = [], [], 0
     for expert in range(*local_experts):
-        choices = np.argwhere(ids == expert)[:capacity]
+        choices = sorted(sorted(map(tuple, np.argwhere(ids == expert)), key=turn)[:capacity])
         places += [(row + place, token, choice) for place, (token, choice) in enumerate(choices)]
-        counts.append(len(choices))
-        row += capacity or len(choices)
+        counts.append(math.ceil(len(choices) / align) * align)
+        row += math.ceil(capacity / align) * align if capacity else counts[-1]
     return places, row, counts
 
 

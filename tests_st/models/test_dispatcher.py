@@ -10,11 +10,11 @@ from mindspore import ops
 
 from ms_ops.nn import MoeDispatcher
 from tests_st.harness import running
-from tests_st.harness.arrays import assert_close, draw, to_array, to_tensor, widen
+from tests_st.harness.arrays import assert_close, cast, draw, to_array, to_tensor, widen
 from tests_st.harness.jobs import Gradient
 from tests_st.harness.launching import python
 from tests_st.harness.running import context_for
-from tests_st.models.dispatching import EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, both_ways, placement
+from tests_st.models.dispatching import DROPS_AND_PADDING, EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, both_ways, placement
 
 
 def check(routing, settings, dtype="float32", mode="pynative", expect=placement):
@@ -81,6 +81,77 @@ def test_eager(routing, settings):
 )
 def test_under_jit(routing, settings, dtype):
     check(ROUTINGS[routing], SETTINGS[settings], dtype, "jit")
+
+
+def check_with_probs(routings, settings, dtype, probs_dtype, wrap=lambda function: function):
+    """`row_probs`, and a loss that uses every result. Small integers and eighths keep all of it exact."""
+    dispatcher = MoeDispatcher(EXPERTS, **settings)
+
+    def loss(tokens, probs, routing):
+        rows, counts, routed, row_probs = dispatcher.dispatch(tokens, routing, probs)
+        squares = row_probs.astype(ms.float32) * row_probs.astype(ms.float32)
+        return dispatcher.combine(rows, routed, probs), squares, rows, counts, routed[1], row_probs
+
+    def differentiated(tokens, probs, routing):
+        return loss(tokens, probs, routing)[:2]
+
+    def step(tokens, probs, routing):
+        return loss(tokens, probs, routing), ms.grad(differentiated, (0, 1))(tokens, probs, routing)
+
+    step, random = wrap(step), np.random.default_rng(0)
+    for routing in routings:
+        tokens = random.integers(-2, 3, (len(routing), HIDDEN)).astype(float)
+        probs = random.integers(1, 5, routing.shape if routing.ndim == 2 else (len(routing), 1)) / 8  # with ties
+        places, row_count, counts = placement(routing, **settings, probs=probs)
+        rows, row_probs, kept = np.zeros((row_count, HIDDEN)), np.zeros(row_count), np.zeros(probs.shape, bool)
+        for row, token, choice in places:
+            rows[row], row_probs[row], kept[token, choice] = tokens[token], probs[token, choice], True
+        totals = (kept * probs).sum(1, keepdims=True)
+        d_probs = (kept * (tokens.sum(1, keepdims=True) + 2 * probs)).reshape(routing.shape)
+        expected = [totals * tokens, row_probs**2, rows, counts, kept.reshape(routing.shape), row_probs]
+        floats = cast(tokens, dtype), cast(probs.reshape(routing.shape), probs_dtype)
+        values, gradients = step(*map(to_tensor, (*floats, routing)))
+        assert (values[2].dtype, values[5].dtype) == (getattr(ms, dtype), getattr(ms, probs_dtype))
+        for got, wanted in zip([*values, *gradients], [*expected, totals + 0 * tokens, d_probs], strict=True):
+            np.testing.assert_array_equal(to_array(got).astype(float), np.array(wanted, float), strict=True)
+
+
+@pytest.mark.parametrize("settings", SETTINGS | DROPS_AND_PADDING)
+def test_drops_padding_and_row_probs(settings):
+    settings = (SETTINGS | DROPS_AND_PADDING)[settings]
+    routings = [each for each in ROUTINGS.values() if each.dtype != bool or settings.get("drop") != "choice"]
+    routings.append(np.random.default_rng(1).integers(-1, EXPERTS, (40, 3)))
+    for dtypes in [("bfloat16", "float32"), ("float16", "float32"), ("float32", "bfloat16"), ("float16", "float16")]:
+        check_with_probs(routings, settings, *dtypes)
+
+
+def test_row_probs_under_jit():
+    check_with_probs([ROUTINGS["map"]], DROPS_AND_PADDING["aligned capacity"], "float32", "float32", ms.jit)
+
+
+@pytest.mark.parametrize("settings", ["aligned", "by choice"])
+def test_row_probs_in_a_dynamic_graph(settings):
+    shapes = {"tokens": (HIDDEN, ms.float32), "probs": (2, ms.float32), "routing": (2, ms.int32)}
+    dynamic = ms.enable_dynamic(**{name: ms.Tensor(shape=[None, n], dtype=dtype) for name, (n, dtype) in shapes.items()})
+    routings = [IDS, ROUTINGS["nothing routed"], IDS[:0], IDS[:3]]
+    check_with_probs(routings, DROPS_AND_PADDING[settings], "float32", "float32", lambda step: ms.jit(dynamic(step)))
+
+
+def test_a_maps_rows_can_be_combined_in_a_graph_and_differentiated_twice():
+    dispatcher, routing = MoeDispatcher(EXPERTS), ms.Tensor(ROUTINGS["top-2 map"])
+    tokens, probs = ms.Tensor(np.arange(10.0).reshape(5, 2), ms.float32), ms.Tensor(np.ones((5, 4)), ms.float32)
+    rows, _, routed = dispatcher.dispatch(tokens, routing)
+
+    def combine(rows, sorted_indices, kept, probs):
+        return dispatcher.combine(rows, (sorted_indices, kept), probs)
+
+    def round_trip(tokens, probs):
+        rows, _, routed = dispatcher.dispatch(tokens, routing)
+        return dispatcher.combine(rows, routed, probs)
+
+    np.testing.assert_array_equal(to_array(ms.jit(combine)(rows, *routed, probs)), 2 * to_array(tokens))
+    mixed = ms.grad(ms.grad(round_trip, 0), 1)(tokens, probs)
+    np.testing.assert_array_equal(to_array(mixed), 2 * ROUTINGS["top-2 map"])
 
 
 @pytest.mark.parametrize("mode", ["pynative", "jit"])
@@ -156,6 +227,10 @@ def test_it_copies_and_pickles_and_has_no_parameters():
         (ValueError, "num_experts", {"num_experts": 2**31}),
         (ValueError, "local_experts", {"num_experts": 4, "local_experts": (2, 5)}),
         (ValueError, "local_experts", {"num_experts": 4, "local_experts": (2, 2)}),
+        (ValueError, "drop", {"num_experts": 4, "capacity": 1, "drop": "random"}),
+        (ValueError, "drop='probs' needs a capacity", {"num_experts": 4, "drop": "probs"}),
+        (ValueError, "align", {"num_experts": 4, "align": 0}),
+        (ValueError, "align", {"num_experts": 4, "align": 2**30}),
     ],
 )
 def test_bad_settings(error, argument, settings):
@@ -167,6 +242,20 @@ def test_bad_settings(error, argument, settings):
 def test_bad_shapes(routing):
     with pytest.raises(ValueError, match="MoeDispatcher.dispatch: .*routing"):
         MoeDispatcher(EXPERTS).dispatch(ms.Tensor(np.ones((5, 2), np.float32)), ms.Tensor(routing))
+
+
+@pytest.mark.parametrize(
+    ("drop", "routing", "probs", "problem"),
+    [
+        ("probs", IDS, None, "drop='probs' needs probs"),
+        ("choice", ROUTINGS["map"], None, "drop='choice' needs expert ids"),
+        ("position", IDS, np.ones((5, 3), np.float32), "probs"),
+    ],
+)
+def test_a_call_that_does_not_fit_the_drop_or_the_routing(drop, routing, probs, problem):
+    tokens, dispatcher = ms.Tensor(np.ones((5, 2), np.float32)), MoeDispatcher(EXPERTS, 2, None, False, drop=drop)
+    with pytest.raises(ValueError, match=f"MoeDispatcher.dispatch: .*{problem}"):
+        dispatcher.dispatch(tokens, ms.Tensor(routing), None if probs is None else ms.Tensor(probs))
 
 
 @pytest.mark.cpu_only

@@ -1,9 +1,13 @@
 // Integer bookkeeping for the model-level functions. Here, unlike on a card, every index is checked.
 #include <ms_ops/kernel.h>
+#include <ms_ops/simd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace ms_ops {
 namespace {
@@ -61,38 +65,76 @@ void SummedById(const Call &call) {
   });
 }
 
+enum Drop : int64_t { kByPosition, kByProbs, kByChoice };
+
+// The slots in the order in which they claim a row. An empty queue stands for the slots' own order.
+std::vector<int64_t> Queue(int64_t drop, const Tensor &routing, const Tensor &probs) {
+  if (drop == kByPosition) return {};
+  std::vector<int64_t> queue(routing.size());
+  if (drop == kByChoice) {
+    const int64_t tokens = routing.RequireRank(1, 2).dim(0), top_k = routing.rank == 2 ? routing.dim(1) : 1;
+    for (int64_t at = 0; at < routing.size(); ++at) queue[at] = at % tokens * top_k + at / tokens;
+    return queue;
+  }
+  if (drop != kByProbs) throw std::invalid_argument("the kernel's drop must be 0, 1 or 2");
+  probs.RequirePresent().RequireFloat().RequireSize(routing.size());
+  std::vector<float> weights(queue.size());
+  for (size_t slot = 0; slot < weights.size(); ++slot) weights[slot] = simd::ReadElement(probs, slot);
+  std::iota(queue.begin(), queue.end(), 0);
+  // NaN counts as the highest weight, so that it is not hidden by being dropped.
+  std::stable_sort(queue.begin(), queue.end(), [&](int64_t a, int64_t b) {
+    return weights[a] > weights[b] || (std::isnan(weights[a]) && !std::isnan(weights[b]));
+  });
+  return queue;
+}
+
 // Sorting by the keys gives each expert its rows, and `counts` says how many. A slot that is not kept gets the key
 // after the last expert. The keys after the routing's own are fillers for the rows that would stay empty.
-void Route(const Call &call) {
+void WriteKeys(const Call &call, const std::vector<int64_t> &queue, int64_t align) {
   const Tensor routing = call.Input("routing").RequireDType({DType::kInt32, DType::kInt64, DType::kBool});
   const int64_t experts = call.Int("num_experts"), capacity = call.Int("capacity"), first = call.Int("first_expert");
-  if (experts < 1) throw std::invalid_argument("the kernel's num_experts must be positive");
-  const int64_t key_count = call.Output("keys").size(), local = call.Output("counts").size();
-  const bool keys_fit = capacity ? key_count >= routing.size() : key_count == routing.size();
-  auto *keys = call.Output("keys").RequireFit(keys_fit).Data<int32_t>();
+  if (experts < 1 || align < 1 || capacity < 0) {
+    throw std::invalid_argument("the kernel's num_experts and align must be positive, and its capacity not negative");
+  }
+  const auto aligned = [=](int64_t count) { return (count + align - 1) / align * align; };
+  const int64_t slots = routing.size(), key_count = call.Output("keys").size(), local = call.Output("counts").size();
+  const int64_t per_expert = capacity ? aligned(capacity) : align - 1;
+  auto *keys = call.Output("keys").RequireFit(per_expert ? key_count >= slots : key_count == slots).Data<int32_t>();
   auto *counts = call.Output("counts").Data<int32_t>();
-  auto *kept = call.Output("kept").RequireSize(routing.size()).Data<bool>();
+  auto *kept = call.Output("kept").RequireSize(slots).Data<bool>();
   for (int64_t expert = 0; expert < local; ++expert) counts[expert] = 0;
 
-  int64_t slot = 0;
-  for (const int64_t slots = routing.size(); slot < slots; ++slot) {
-    const bool is_map = routing.dtype == DType::kBool;
-    const int64_t id = !is_map ? IndexAt(routing, slot) : static_cast<const uint8_t *>(routing.data)[slot] ? slot % experts : -1;
+  const auto *map = routing.dtype == DType::kBool ? static_cast<const uint8_t *>(routing.data) : nullptr;
+  for (int64_t at = 0; at < slots; ++at) {
+    const int64_t slot = queue.empty() ? at : queue[at];
+    const int64_t id = !map ? IndexAt(routing, slot) : map[slot] ? slot % experts : -1;
     if (id < -1 || id >= experts) RefuseIndex("routing", id, slot, -1, experts);
     const int64_t expert = id - first;
     kept[slot] = expert >= 0 && expert < local && (capacity == 0 || counts[expert] < capacity);
     keys[slot] = static_cast<int32_t>(kept[slot] ? expert : local);
     if (kept[slot]) ++counts[expert];
   }
-  for (int64_t row = 0; slot < key_count; ++slot, ++row) {
-    const int64_t expert = row / capacity;
-    keys[slot] = static_cast<int32_t>(expert < local && row % capacity >= counts[expert] ? expert : local);
+  for (int64_t filler = 0; slots + filler < key_count; ++filler) {
+    const int64_t expert = filler / per_expert, place = filler % per_expert;
+    const bool is_needed =
+        expert < local && (capacity ? place >= counts[expert] : counts[expert] + place < aligned(counts[expert]));
+    keys[slots + filler] = static_cast<int32_t>(is_needed ? expert : local);
   }
+  for (int64_t expert = 0; expert < local; ++expert) counts[expert] = static_cast<int32_t>(aligned(counts[expert]));
 }
+
+void SortKeys(const Call &call) {
+  WriteKeys(call, Queue(call.Int("drop"), call.Input("routing"), call.Input("probs")), call.Int("align"));
+}
+
+// As MindIR files of version 1 call it.
+void Route(const Call &call) { WriteKeys(call, {}, 1); }
 
 MS_OPS_KERNEL("checked_positions", "position_ids, cos -> checked", CheckedPositions);
 MS_OPS_KERNEL("selected_rows", "table, ids -> rows", SelectedRows);
 MS_OPS_KERNEL("summed_by_id", "table, ids, rows -> summed", SummedById);
+MS_OPS_KERNEL("moe_sort_keys",
+              "routing, probs? -> keys, counts, kept; num_experts, capacity, first_expert, drop, align", SortKeys);
 MS_OPS_KERNEL("moe_route", "routing -> keys, counts, kept; num_experts, capacity, first_expert", Route);
 
 }  // namespace

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from mindspore import Tensor, mint
 
 from ... import library
-from ...library import Call, Size, Target
-from . import formulas, operators, with_ep
+from ...library import FLOATS, Call, Size, Target
+from . import formulas, operators, spread, with_ep, with_map
 from .gradients import Gradients, of_unpermute_grad
 from .operators import UNPERMUTE_GRADIENTS, permute
 from .shapes import check, rule, settings
@@ -112,6 +112,39 @@ _first_rows_grad.aclnn(
     {"row_range": (0, Size("rows")), "num_topk": lambda call: call.sizes["top-k"]},
     not_on=_WITHOUT_EP,
 )
+spread.moe_spread.aclnn(
+    """aclnnMoeTokenUnpermuteWithEpGrad(const aclTensor *tokens, const aclTensor *sorted_indices,
+    const aclTensor *permuted_tokens, const aclTensor *probs, bool padded_mode, const aclIntArray *restore_shape,
+    const aclIntArray *row_range, int64_t num_topk, const aclTensor *permuted, const aclTensor *d_probs)""",
+    {"probs": None, "restore_shape": None, "row_range": (0, Size("rows"))},
+    not_on=_WITHOUT_EP,
+)
+
+_BY_TOKEN = {"padded_mode": False, "restore_shape": (Size("tokens"), Size("hidden"))}
+with_map.moe_permute_with_map.aclnn(
+    """aclnnMoeTokenPermuteWithRoutingMap(const aclTensor *tokens, const aclTensor *routing_map, const aclTensor *probs,
+    int64_t rows, bool padded_mode, aclTensor *permuted, aclTensor *permuted_probs, aclTensor *sorted_indices)""",
+    {"rows": Size("rows"), "padded_mode": False},
+    omits=["num_topk"],
+)
+with_map.moe_permute_with_map_grad.aclnn(
+    """aclnnMoeTokenPermuteWithRoutingMapGrad(const aclTensor *permuted_grad, const aclTensor *permuted_probs_grad,
+    const aclTensor *sorted_indices, const aclTensor *routing_map, int64_t experts, int64_t tokens, bool padded_mode,
+    aclTensor *d_tokens, aclTensor *d_probs)""",
+    {"experts": Size("experts"), "tokens": Size("tokens"), "padded_mode": False},
+)
+with_map.moe_unpermute_with_map.aclnn(
+    """aclnnMoeTokenUnpermuteWithRoutingMap(const aclTensor *permuted_tokens, const aclTensor *sorted_indices,
+    const aclTensor *routing_map, const aclTensor *probs, bool padded_mode, const aclIntArray *restore_shape,
+    aclTensor *unpermuted, aclTensor *out_index, aclTensor *token_ids, aclTensor *chosen_probs)""",
+    _BY_TOKEN,
+)
+with_map.moe_unpermute_with_map_grad.aclnn(
+    """aclnnMoeTokenUnpermuteWithRoutingMapGrad(const aclTensor *unpermuted_grad, const aclTensor *sorted_indices,
+    const aclTensor *token_ids, const aclTensor *routing_map, const aclTensor *permuted_tokens, const aclTensor *probs,
+    bool padded_mode, const aclIntArray *restore_shape, const aclTensor *d_permuted, const aclTensor *d_probs)""",
+    _BY_TOKEN,
+)
 
 
 def _topk_too_large(call: Call, target: Target) -> bool:
@@ -149,6 +182,11 @@ def _needs_gathering_by_row(call: Call, target: Target) -> bool:
     return _topk_too_large(call, target) or (
         _may_drop_rows(call, target) and (lacks_the_ep_form or _too_many_slots(call))
     )
+
+
+def _lacks_the_map_form(call: Call, target: Target) -> bool:
+    floats = [spec.dtype for spec in call.inputs.values() if spec.dtype in FLOATS]  # the last may be that of the probs
+    return target.lacks_kernel(call) or not with_map.takes_dtypes(floats[0], floats[-1])
 
 
 def _sort(tokens: Tensor, indices: Tensor, slot_count: int | None) -> tuple[Tensor, Tensor]:
@@ -204,3 +242,10 @@ operators.moe_token_unpermute_grad.detour(
 with_ep.moe_token_permute_with_ep_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 with_ep.moe_token_unpermute_with_ep.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 with_ep.moe_token_unpermute_with_ep_grad.detour("as unpermute's gradient", _BEYOND, when=_beyond_the_kernel)
+spread.moe_spread.detour(
+    "gathered by row", _BEYOND, when=lambda call, target: _beyond_the_kernel(call, target) or _too_many_slots(call)
+)
+for _of_a_map in with_map.OPERATORS:
+    _of_a_map.detour(
+        "sort and gather", "this CANN lacks the function, or it refuses this pair of dtypes", when=_lacks_the_map_form
+    )

@@ -40,27 +40,45 @@ inline void TableRows(Trial &t, bool sums) {
   if (sums) t.ExpectSums(*summed, expected);
 }
 
-inline void Route(Trial &t) {
+// "moe_route" is "moe_sort_keys" without probs, drop and align.
+inline void Route(Trial &t, bool with_later_settings) {
   const int64_t experts = t.Between(1, 9), first = t.Below(experts), local = t.Between(1, experts - first);
   const int64_t capacity = t.OneIn(2) ? 0 : t.Between(1, 12), tokens = t.Below(30);
+  const int64_t drop = with_later_settings ? t.Below(3) : 0, align = with_later_settings ? t.Between(1, 4) : 1;
+  const auto aligned = [=](int64_t count) { return (count + align - 1) / align * align; };
   const bool is_map = t.OneIn(3);
-  const int64_t top_k = is_map ? experts : t.Between(1, 4), fillers = (local * capacity + top_k - 1) / top_k;
+  const int64_t top_k = is_map ? experts : t.Between(1, 4), per_expert = capacity ? aligned(capacity) : align - 1;
   t.ints = {{"num_experts", {experts}}, {"capacity", {capacity}}, {"first_expert", {first}}};
   Array &routing = t.Input(is_map ? DType::kBool : t.IndexType(), {tokens, top_k});
-  const Array &keys = t.Output(DType::kInt32, {tokens + fillers, top_k}), &counts = t.Output(DType::kInt32, {local});
-  const Array &kept = t.Output(DType::kBool, routing.shape);
+  Shape turns(routing.size);  // The lower claims a row first.
+  if (with_later_settings) {
+    t.ints["drop"] = {drop}, t.ints["align"] = {align};
+    Array &probs = t.Input(DType::kFloat32, routing.shape);
+    for (int64_t slot = 0; slot < routing.size; ++slot) {
+      const int64_t weight = t.Below(5);
+      probs.Set(slot, weight);
+      turns[slot] = drop == 1 ? -weight : drop == 2 ? slot % top_k : 0;
+    }
+  }
+  const Array &keys = t.Output(DType::kInt32, {tokens + (local * per_expert + top_k - 1) / top_k, top_k});
+  const Array &counts = t.Output(DType::kInt32, {local}), &kept = t.Output(DType::kBool, routing.shape);
   if (FillWithIndices(t, routing, is_map ? 0 : -1, is_map ? 2 : experts)) return t.ExpectRefusal("routing must be in");
   t.Run();
 
   Shape expected(keys.size, local);
   for (int64_t expert = 0; expert < local; ++expert) {
-    int64_t count = 0;
-    for (int64_t slot = 0; slot < routing.size && (capacity == 0 || count < capacity); ++slot) {
+    std::map<std::pair<int64_t, int64_t>, int64_t> queue;
+    for (int64_t slot = 0; slot < routing.size; ++slot) {
       const int64_t id = !is_map ? routing.Integer(slot) : routing.Integer(slot) ? slot % experts : -1;
-      if (id == first + expert) expected[slot] = expert, ++count;
+      if (id == first + expert) queue[{turns[slot], slot}] = slot;
     }
-    t.ExpectInteger(counts, expert, count);
-    for (; count < capacity; ++count) expected[routing.size + expert * capacity + count] = expert;
+    int64_t count = 0;
+    for (const auto &entry : queue) {
+      if (capacity == 0 || count < capacity) expected[entry.second] = expert, ++count;
+    }
+    t.ExpectInteger(counts, expert, aligned(count));
+    const int64_t fillers = routing.size + expert * per_expert, end = capacity ? per_expert : aligned(count) - count;
+    for (int64_t place = capacity ? count : 0; place < end; ++place) expected[fillers + place] = expert;
   }
   for (int64_t slot = 0; slot < keys.size; ++slot) t.ExpectInteger(keys, slot, expected[slot]);
   for (int64_t slot = 0; slot < kept.size; ++slot) t.ExpectInteger(kept, slot, expected[slot] < local);
