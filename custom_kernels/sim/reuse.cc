@@ -18,7 +18,8 @@ constexpr int64_t kLargestMemoryCopy = 400000;
 bool IsSingleKernel(const std::string& function) {
   static const std::set<std::string> everywhere{
       "aclnnRotaryPositionEmbeddingGrad", "aclnnNsaCompressGrad",         "aclnnMoeTokenPermuteWithEp",
-      "aclnnMoeTokenPermuteWithEpGrad",   "aclnnMoeTokenUnpermuteWithEp", "aclnnMoeTokenUnpermuteWithEpGrad"};
+      "aclnnMoeTokenPermuteWithEpGrad",   "aclnnMoeTokenUnpermuteWithEp", "aclnnMoeTokenUnpermuteWithEpGrad",
+      "aclnnMoeTokenUnpermuteWithRoutingMapGrad"};
   static const std::set<std::string> before_950{"aclnnMoeTokenPermute", "aclnnMoeTokenPermuteGrad",
                                                 "aclnnMoeTokenUnpermute", "aclnnMoeTokenUnpermuteGrad"};
   return everywhere.count(function) || (!Is950() && before_950.count(function));

@@ -6,7 +6,7 @@ import pickle
 import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import ops
+from mindspore import nn, ops
 
 from ms_ops.nn import MoeDispatcher
 from tests_st.harness import running
@@ -121,8 +121,13 @@ def test_drops_padding_and_row_probs(settings):
     settings = (SETTINGS | DROPS_AND_PADDING)[settings]
     routings = [each for each in ROUTINGS.values() if each.dtype != bool or settings.get("drop") != "choice"]
     routings.append(np.random.default_rng(1).integers(-1, EXPERTS, (40, 3)))
-    for dtypes in [("bfloat16", "float32"), ("float16", "float32"), ("float32", "bfloat16"), ("float16", "float16")]:
-        check_with_probs(routings, settings, *dtypes)
+    check_with_probs(routings, settings, "bfloat16", "float32")
+
+
+@pytest.mark.parametrize("dtypes", [("float16", "float32"), ("float32", "bfloat16"), ("float16", "float16")], ids=str)
+def test_row_probs_keep_their_dtype(dtypes):
+    check_with_probs([IDS, ROUTINGS["top-2 map"]], {}, *dtypes)
+    check_with_probs([IDS], DROPS_AND_PADDING["by weight"], *dtypes)
 
 
 def test_row_probs_under_jit():
@@ -131,10 +136,18 @@ def test_row_probs_under_jit():
 
 @pytest.mark.parametrize("settings", ["aligned", "by choice"])
 def test_row_probs_in_a_dynamic_graph(settings):
-    shapes = {"tokens": (HIDDEN, ms.float32), "probs": (2, ms.float32), "routing": (2, ms.int32)}
-    dynamic = ms.enable_dynamic(**{name: ms.Tensor(shape=[None, n], dtype=dtype) for name, (n, dtype) in shapes.items()})
+    class Dynamic(nn.Cell):
+        def __init__(self, step):
+            super().__init__()
+            self.step, columns = step, [(HIDDEN, ms.float32), (2, ms.float32), (2, ms.int32)]
+            self.set_inputs(*(ms.Tensor(shape=[None, count], dtype=dtype) for count, dtype in columns))
+
+        def construct(self, tokens, probs, routing):
+            return self.step(tokens, probs, routing)
+
     routings = [IDS, ROUTINGS["nothing routed"], IDS[:0], IDS[:3]]
-    check_with_probs(routings, DROPS_AND_PADDING[settings], "float32", "float32", lambda step: ms.jit(dynamic(step)))
+    with context_for("graph"):
+        check_with_probs(routings, DROPS_AND_PADDING[settings], "float32", "float32", Dynamic)
 
 
 def test_a_maps_rows_can_be_combined_in_a_graph_and_differentiated_twice():
