@@ -95,11 +95,10 @@ def write_zeros(source: Source, call: Call, values: Values) -> Values:
     """Every output as zeros: a sum over nothing."""
     known = [call.shape(name) for name in call.outputs]
     if any(None in shape for shape in known):
-        # Known sizes stay constants, or a weight's gradient would become dynamic, which optimizers do not survive.
-        asked = ask_shapes(source, call, values, "outputs", list(map(len, known)))
-        shapes = [
+        answers = ask_shapes(source, call, values, "outputs", list(map(len, known)))
+        shapes = [  # What is known stays a constant, or the rest of the graph would not know it either.
             tuple_of(f"{answer}[{axis}]" if size is None else str(size) for axis, size in enumerate(shape))
-            for shape, answer in zip(known, asked, strict=True)
+            for answer, shape in zip(answers, known, strict=True)
         ]
     else:
         shapes = list(map(source.constant, known))
