@@ -15,7 +15,8 @@ void PackStrips(const Block &block, float *strips) {
   for (int64_t row = 0; row < block.rows; ++row) {
     const T *from = static_cast<const T *>(block.data) + row * block.row_step;
     float *to = strips + row * Strip<false>::kRowStep;
-    ForEachVector(0, block.columns, [=](int64_t at, auto lanes) { Store(to + at, Load(from + at, lanes), AllLanes{}); });
+    const auto copy = [=](int64_t at, auto lanes) { Store(to + at, Load(from + at, lanes), AllLanes{}); };
+    ForEachVector(0, block.columns, copy);
   }
 }
 
@@ -106,7 +107,7 @@ void PackTransposedPanels(const Block &block, float *panels) {
     }
     for (; at < depth; ++at) {
       T column[kLanes] = {};
-      for (int64_t row = 0; row < std::min<int64_t>(rows - first, kLanes); ++row) column[row] = from[row * row_step + at];
+      for (int64_t row = 0; row < kLanes && first + row < rows; ++row) column[row] = from[row * row_step + at];
       Store(to + at * kTileColumns, Load(column, AllLanes{}), AllLanes{});
     }
   }

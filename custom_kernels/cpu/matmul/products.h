@@ -39,8 +39,8 @@ struct Format {
 template <class T>
 void WriteRow(void *row, const float *sums, int64_t count, bool stream) {
   T *out = static_cast<T *>(row);
-  const auto write = [=](int64_t begin, int64_t end, bool streamed) {
-    ForEachVector(begin, end, [=](int64_t at, auto lanes) { Store(out + at, Load(sums + at, lanes), lanes, streamed); });
+  const auto write = [=](int64_t begin, int64_t end, bool streams) {
+    ForEachVector(begin, end, [=](int64_t at, auto lanes) { Store(out + at, Load(sums + at, lanes), lanes, streams); });
   };
   const Interior interior(out, count, stream);
   write(0, interior.begin, false);

@@ -44,7 +44,9 @@ def _by_halves_of_the_groups(multiply: _Product, rows: Tensor, weight: Tensor, g
     """Each half gives zeros for the rows of the other."""
     weights, sizes = _halves(weight, 0), _halves(group_sizes, 0)
     middle = mint.sum(sizes[0], dtype=int64)
-    return multiply(rows, weights[0], sizes[0]) + _rolled(multiply(_rolled(rows, middle), weights[1], sizes[1]), -middle)
+    return multiply(rows, weights[0], sizes[0]) + _rolled(
+        multiply(_rolled(rows, middle), weights[1], sizes[1]), -middle
+    )
 
 
 def _many_groups(x: Tensor, weight: Tensor, group_sizes: Tensor) -> Tensor:

@@ -43,7 +43,9 @@ def grouped(sizes: Sequence[int], in_features: int, out_features: int, spare: in
 
 def drawn(draw: Draw, st: ModuleType) -> Sample:
     sizes, widths = draw(st.lists(st.integers(0, 14), max_size=5)), st.integers(0, 70)
-    return grouped(sizes, draw(widths), draw(widths), draw(st.integers(0, 2)), draw(st.sampled_from(["int32", "int64"])))
+    return grouped(
+        sizes, draw(widths), draw(widths), draw(st.integers(0, 2)), draw(st.sampled_from(["int32", "int64"]))
+    )
 
 
 TYPICAL = grouped([2, 0, 3], 4, 6, spare=1)
@@ -102,7 +104,7 @@ OPERATORS = [
 ]
 
 
-# The benchmark. The groups are equal, so a batched product can serve the rivals too, which it could not in a real layer.
+# The benchmark. The groups are equal, so the rivals may use a batched product, which a real layer could not.
 
 TINY_BENCHMARK = {"groups": 2, "rows_per_group": 8, "in_features": 8, "out_features": 16}
 

@@ -6,20 +6,47 @@ primitives, so a binding of ours would get a transposed copy.
 
 from __future__ import annotations
 
-from mindspore import Tensor, int64, mint, ops
+from mindspore import Tensor, int64, mint, nn, ops
 from mindspore.ops.auto_generate import GroupedMatmulV4
 
-from ..shapes import reshape
+from ... import library
+from ..shapes import reshape, transpose
 
 _ONE_OUTPUT, _COUNTS, _NO_ACTIVATION = 3, 1, 0
 _BY_ROWS, _BY_SUMMED_AXIS = 0, 2
-_grouped = GroupedMatmulV4()
+_grouped, _expand_dims, _squeeze = GroupedMatmulV4(), ops.ExpandDims(), ops.Squeeze(0)
 
 
 @ops.constexpr
 def _zero(dtype: object) -> Tensor:
     """With it `where` is one launch. `masked_fill` is two, and passes over the product twice."""
     return Tensor([0.0], dtype)
+
+
+def _dense(rows: Tensor) -> Tensor:
+    """CANN refuses rows that are a view with other strides than it expects. Only such a view is copied.
+
+    In a graph `contiguous` always copies, and a pair of reshapes is folded away. This pair launches nothing, and takes
+    no view.
+    """
+    return _squeeze(_expand_dims(rows, 0)) if library.is_compiling() else rows.contiguous()
+
+
+class _TransposedView(nn.Cell):
+    """A graph fails to differentiate a view that a backward function has made, unless a bprop hides it."""
+
+    def construct(self, tensor: Tensor) -> Tensor:
+        return mint.transpose(tensor, -1, -2)
+
+    def bprop(self, tensor: Tensor, view: Tensor, gradient: Tensor) -> tuple[Tensor]:
+        return (transpose(gradient, (0, 2, 1) if gradient.ndim == 3 else (1, 0)),)
+
+
+_transposed_view = _TransposedView()
+
+
+def _transposed(tensor: Tensor) -> Tensor:
+    return _transposed_view(tensor) if library.is_compiling() else mint.transpose(tensor, -1, -2)
 
 
 def _multiply(left: Tensor, right: Tensor, group_sizes: Tensor, grouping: int) -> Tensor:
@@ -34,13 +61,14 @@ def rows_by_weight(x: Tensor, weight: Tensor, group_sizes: Tensor) -> Tensor:
     """CANN does not write the rows past the last group. They may hold NaN, so a factor of 0 would not clear them."""
     rows = x.shape[0]
     is_past = mint.greater_equal(mint.arange(0, rows, 1, dtype=int64), mint.sum(group_sizes, dtype=int64))
-    return mint.where(reshape(is_past, (rows, 1)), _zero(x.dtype), _multiply(x, weight, group_sizes, _BY_ROWS))
+    product = _multiply(_dense(x), weight, group_sizes, _BY_ROWS)
+    return mint.where(reshape(is_past, (rows, 1)), _zero(x.dtype), product)
 
 
 def rows_by_transposed_weight(dy: Tensor, weight: Tensor, group_sizes: Tensor) -> Tensor:
-    return rows_by_weight(dy, mint.transpose(weight, 1, 2), group_sizes)
+    return rows_by_weight(dy, _transposed(weight), group_sizes)
 
 
 def transposed_rows_by_rows(x: Tensor, dy: Tensor, group_sizes: Tensor) -> Tensor:
     """CANN itself writes the zeros of an empty group."""
-    return _multiply(mint.transpose(x, 0, 1), dy, group_sizes, _BY_SUMMED_AXIS)
+    return _multiply(_transposed(_dense(x)), _dense(dy), group_sizes, _BY_SUMMED_AXIS)

@@ -1,0 +1,1 @@
+"""A whole dropless mixture-of-experts layer, forward and backward, against PyTorch."""
