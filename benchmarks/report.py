@@ -17,9 +17,11 @@ COPY_TARGETS = (
     ("RoPE backward with dcos and dsin", "rope_grad dx,dcos,dsin", 1.5),
     ("AddN, Assign, TensorMove", "add_n|assign|tensor_move", 1.05),
     ("MoE permute and unpermute", "moe_(un)?permute(_with_ep)?", 1.2),
-    ("MoE gradients", "moe_.*_grad", 1.3),
+    ("MoE gradients", "moe_(un)?permute.*_grad", 1.3),
     ("L2Normalize, its gradient, INTrainingReduceV2", "l2_.*|in_training.*", 1.25),
     ("NsaCompress and its gradient", "nsa_.*", 1.5),
+    ("SwiGLU, RMSNorm and their gradients", "swiglu.*|rms_norm.*", 1.5),
+    ("The router and its gradient", "moe_top_k.*", 8.0),  # It is bound by its searches, not by memory.
 )
 LEAST_OVER_TORCH, LEAST_MEAN_OVER_TORCH, MOST_GROWTH = 1.0, 2.0, 1.2
 COLUMNS = (

@@ -24,6 +24,16 @@ sizes:
       - {batch: 8, channels: 256, height: 128, width: 128}
     copies:
       - {elements: 33554432}
+    swiglu:
+      - {rows: 65536, width: 64}
+      - {rows: 16384, width: 768}
+    rms_norm:
+      - {rows: 65536, hidden: 64}
+      - {rows: 4096, hidden: 2048}
+    moe_top_k:
+      - {tokens: 65536, experts: 8, top_k: 2, groups: 1}
+      - {tokens: 16384, experts: 128, top_k: 8, groups: 1}
+      - {tokens: 16384, experts: 256, top_k: 8, groups: 8}
   decode:
     rope:
       - {layout: BNSD, batch: 1, heads: 32, sequence: 1, head_size: 128}
@@ -40,6 +50,16 @@ sizes:
       - {batch: 1, channels: 256, height: 4, width: 4}
     copies:
       - {elements: 4096}
+    swiglu:
+      - {rows: 1, width: 64}
+      - {rows: 8, width: 768}
+    rms_norm:
+      - {rows: 1, hidden: 64}
+      - {rows: 1, hidden: 2048}
+    moe_top_k:
+      - {tokens: 1, experts: 8, top_k: 2, groups: 1}
+      - {tokens: 1, experts: 128, top_k: 8, groups: 1}
+      - {tokens: 1, experts: 256, top_k: 8, groups: 8}
   large:
     rope:
       - {layout: BNSD, batch: 2, heads: 32, sequence: 20480, head_size: 128}
@@ -56,3 +76,13 @@ sizes:
       - {batch: 80, channels: 256, height: 128, width: 128}
     copies:
       - {elements: 335544320}
+    swiglu:
+      - {rows: 655360, width: 64}
+      - {rows: 163840, width: 768}
+    rms_norm:
+      - {rows: 655360, hidden: 64}
+      - {rows: 40960, hidden: 2048}
+    moe_top_k:
+      - {tokens: 655360, experts: 8, top_k: 2, groups: 1}
+      - {tokens: 163840, experts: 128, top_k: 8, groups: 1}
+      - {tokens: 163840, experts: 256, top_k: 8, groups: 8}

@@ -12,7 +12,8 @@ _COMPILES_OR_LAUNCHES = re.compile(r"jit|graph|compile|dynamic_shapes|run_time|t
 _WORDS = {
     "add_n": "add_n|long_lists",
     "copies": "assign|tensor_move",
-    "moe": "moe|permute|dispatcher|expert|row_range",
+    "moe": "moe(?!_top_k)|permute|dispatcher|expert|row_range",
+    "moe_top_k": "top_k|router",
     "norms": "epsilon|squares",
     "nsa": "nsa|actual_seq_len",
     "rope": "rope|rotary|rotation",

@@ -83,12 +83,17 @@ OPERATORS = [
         drawn=drawn,
         machine_checks=[MachineCheck([routed(4, 32, 4), deepseek(4, 64)])],
         refusals=[
-            *(Refusal(ValueError, k=k) for k in (0, -1, 5)),
+            *(Refusal(ValueError, k=k) for k in (0, -1)),
             *(Refusal(TypeError, k=k) for k in (True, 2.0, None)),
             Refusal(ValueError, score="tanh"),
             Refusal(TypeError, score=1),
-            *(Refusal(ValueError, groups=groups) for groups in (0, 4, 6)),
-            *(Refusal(ValueError, top_groups=top_groups) for top_groups in (0, 4)),
+            Refusal(ValueError, groups=0),
+            Refusal(ValueError, top_groups=0),
+            # Only a call can refuse these, so they name its tensor.
+            *(
+                Refusal(ValueError, **change, logits=Random(4, 6))
+                for change in ({"k": 5}, {"groups": 4}, {"groups": 6}, {"top_groups": 4})
+            ),
             Refusal(TypeError, normalize=1),
             *(Refusal(ValueError, scale=scale) for scale in (float("nan"), float("inf"), 1e-60)),
             Refusal(TypeError, logits=Random(4, 6, dtype="int32")),
@@ -116,11 +121,8 @@ def _untied(tokens: int, experts: int, groups: int) -> np.ndarray:
 
 
 def benchmarks(tokens: int, experts: int, top_k: int, groups: int) -> Iterator[Benchmark]:
-    size, score, top_groups = (
-        f"{tokens}x{experts} top {top_k}",
-        "softmax" if groups == 1 else "sigmoid",
-        -(-groups // 2),
-    )
+    score, top_groups = "softmax" if groups == 1 else "sigmoid", -(-groups // 2)
+    size, variant = f"{tokens} tokens", f"{score} {top_k} of {experts}"
 
     def fused(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return moe_top_k(logits, top_k, score=score, groups=groups, top_groups=top_groups)
@@ -143,13 +145,13 @@ def benchmarks(tokens: int, experts: int, top_k: int, groups: int) -> Iterator[B
         tokens * experts,
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
         partial(in_torch, top_k, groups, top_groups),
-        score,
+        variant,
         indices_moved=tokens * (experts + 2 * top_k),  # The results have four bytes in every dtype.
     )
-    yield _gradient_benchmark(tokens, experts, top_k, score, size)
+    yield _gradient_benchmark(tokens, experts, top_k, score, size, variant)
 
 
-def _gradient_benchmark(tokens: int, experts: int, top_k: int, score: str, size: str) -> Benchmark:
+def _gradient_benchmark(tokens: int, experts: int, top_k: int, score: str, size: str, variant: str) -> Benchmark:
     """The benchmark gives all floats one dtype, so in half precision every contender first widens what is float32."""
 
     def inputs() -> tuple[np.ndarray, ...]:
@@ -176,7 +178,7 @@ def _gradient_benchmark(tokens: int, experts: int, top_k: int, score: str, size:
         tokens * (3 * experts + top_k),
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
         partial(gradient_in_torch, score),
-        score,
+        variant,
         indices_moved=tokens * top_k,
     )
 

@@ -33,7 +33,7 @@ def _best_in_groups(values: Tensor, k: int, groups: int, top_groups: int) -> Ten
     tokens, size = values.shape[0], values.shape[1] // groups
     runs = mint.sort(values.reshape((tokens, groups, size)), dim=2, descending=True)[0]
     taken = mint.sort(_best(mint.sum(mint.narrow(runs, 2, 0, 2), 2), top_groups).astype(float32), dim=1)[0]
-    eligible = (mint.unsqueeze(taken.astype(int32) * size, 2) + mint.arange(size, dtype=int32)).reshape(
+    eligible = (ops.expand_dims(taken.astype(int32) * size, 2) + mint.arange(size, dtype=int32)).reshape(
         (tokens, top_groups * size)
     )
     return chosen(eligible, _best(chosen(values, eligible), k))
@@ -67,12 +67,10 @@ def _d_logs(d_shares: Tensor, d_scores: Tensor | None, ids: Tensor, scores: Tens
     return added_at(scores * (0 if d_scores is None else d_scores), ids, d_shares)
 
 
-def gradient(
-    d_probs: Tensor, d_scores: Tensor | None, ids: Tensor, scores: Tensor, score: str, normalize: bool, scale: float
-) -> Tensor:
-    shares = weights(scores, ids, normalize)
-    d_chosen = scaled(shares * _centred(d_probs, shares, normalize), scale)
-    return _through_scores(_d_logs(d_chosen, d_scores, ids, scores), scores, score)
+def sigmoid_gradient(d_probs: Tensor, ids: Tensor, scores: Tensor, scale: float) -> Tensor:
+    """Through normalised probs alone."""
+    shares = weights(scores, ids, True)
+    return _d_logs(scaled(shares * _centred(d_probs, shares, True), scale), None, ids, scores) * (1 - scores)
 
 
 def second_order(
@@ -85,9 +83,9 @@ def second_order(
     normalize: bool,
     scale: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """How the probs, the scores and `gradient` change as the logits move in `direction`.
+    """How the probs, the scores and the logits' gradient change as the logits move in `direction`.
 
-    A Hessian is symmetric, so these are the gradients of `gradient` for `d_probs`, `d_scores` and the logits.
+    A Hessian is symmetric, so these are that gradient's own, for `d_probs`, `d_scores` and the logits.
     """
     shares = weights(scores, ids, normalize)
     logs_moved = direction - (_total(scores * direction) if score == "softmax" else scores * direction)

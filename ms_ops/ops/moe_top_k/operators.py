@@ -8,7 +8,7 @@ from mindspore import Tensor, float32, mint
 
 from ... import library
 from ...library import FLOATS, Call, Input, Output, Setting
-from . import formulas
+from . import ascend_gradient, formulas
 
 _LEAST_SCALE, _MOST_SCALE = 1.18e-38, 3.4e38  # the normal numbers of float32
 
@@ -113,7 +113,8 @@ def moe_top_k_grad(
     scale: float,
 ) -> Tensor:
     """`probs`, `ids` and `scores` must be what `moe_top_k` made of `logits`, which gets their whole second order."""
-    return formulas.gradient(d_probs, d_scores, ids, scores, score, normalize, scale).astype(logits.dtype)
+    wide = ascend_gradient.d_logits(d_probs, d_scores, probs, ids, scores, score, normalize, scale)
+    return wide.astype(logits.dtype)
 
 
 _grad = moe_top_k_grad.local()

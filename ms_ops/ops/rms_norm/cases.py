@@ -69,7 +69,7 @@ EPSILON = 1e-6
 
 
 def benchmarks(rows: int, hidden: int) -> Iterator[Benchmark]:
-    size, shape = f"{rows}x{hidden}", (rows, hidden)
+    size, variant, shape = f"{rows} rows", f"hidden {hidden}", (rows, hidden)
 
     def gradient_inputs() -> tuple[np.ndarray, ...]:
         dy, x, weight = uniform(shape, shape, (hidden,))
@@ -96,6 +96,7 @@ def benchmarks(rows: int, hidden: int) -> Iterator[Benchmark]:
         (2 * rows + 1) * hidden,
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
         in_torch,
+        variant,
     )
     yield Benchmark(
         "rms_norm_grad",
@@ -104,6 +105,7 @@ def benchmarks(rows: int, hidden: int) -> Iterator[Benchmark]:
         (3 * rows + 2) * hidden,
         {"ms_ops": {"fused": fused_gradient}, "mindspore": {"composed": gradient}},
         gradient_in_torch,
+        variant,
     )
 
 

@@ -72,7 +72,7 @@ TINY_BENCHMARK = {"rows": 3, "width": 5}
 
 
 def benchmarks(rows: int, width: int) -> Iterator[Benchmark]:
-    size, x, y = f"{rows}x{2 * width}", (rows, 2 * width), (rows, width)
+    size, variant, x, y = f"{rows} rows", f"width {width}", (rows, 2 * width), (rows, width)
 
     def fused(x: Tensor, probs: Tensor) -> Tensor:
         return swiglu(x, probs)
@@ -97,6 +97,7 @@ def benchmarks(rows: int, width: int) -> Iterator[Benchmark]:
         3 * rows * width + rows,
         {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
         in_torch,
+        variant,
     )
     yield Benchmark(
         "swiglu_grad",
@@ -105,6 +106,7 @@ def benchmarks(rows: int, width: int) -> Iterator[Benchmark]:
         5 * rows * width + 2 * rows,
         {"ms_ops": {"fused": fused_gradient}, "mindspore": {"composed": gradient}},
         gradient_in_torch,
+        variant,
     )
 
 

@@ -6,6 +6,7 @@ from mindspore import Tensor, float32, mint, ops
 
 from ... import library
 from ...library import FLOATS, Input, Output
+from .product import times
 
 _X, _PROBS = Input(dtypes=FLOATS), Input(dtypes=FLOATS, precise=True)
 
@@ -25,7 +26,7 @@ def _silu(gate: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _weighted(rows: Tensor, probs: Tensor | None) -> Tensor:
-    return rows if probs is None else rows * mint.unsqueeze(probs, -1)
+    return rows if probs is None else rows * ops.expand_dims(probs, -1)
 
 
 @library.operator(
@@ -85,15 +86,16 @@ def swiglu_grad(dy: Tensor, x: Tensor) -> Tensor:
     split=["..."],
     inputs={"dy": _X, "x": Input(like="dy"), "probs": _PROBS},
     outputs={"dx": Output(like="x"), "d_probs": Output(like="probs")},
-    widen=True,
+    widen=lambda call: library.device() == "CPU",  # On Ascend that would launch two more casts.
     zero_when_empty=True,
 )
 def weighted_swiglu_grad(dy: Tensor, x: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
-    gate, up = _halves(x)
-    return _gradient(_weighted(dy, probs), x), mint.sum(dy * gate * mint.sigmoid(gate) * up, -1)
+    # The sum is over unrounded terms, because probs may have all of float32's precision.
+    d_probs = mint.sum(times(_plain(x.astype(float32)), dy), -1)
+    return _grad(times(dy, ops.expand_dims(probs, -1)), x), d_probs.astype(probs.dtype)
 
 
-_grad, _weighted_grad = swiglu_grad.local(), weighted_swiglu_grad.local()
+_plain, _grad, _weighted_grad = swiglu.local(), swiglu_grad.local(), weighted_swiglu_grad.local()
 
 
 @swiglu.backward
@@ -122,12 +124,8 @@ def _grad_backward(ddx: Tensor, dy: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 def _weighted_grad_backward(
     ddx: Tensor, for_probs: Tensor, dy: Tensor, x: Tensor, probs: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    upstream, wide, weights, others = (
-        dy.astype(float32),
-        x.astype(float32),
-        probs.astype(float32),
-        for_probs.astype(float32),
-    )
+    upstream, wide = dy.astype(float32), x.astype(float32)
+    weights, others = probs.astype(float32), for_probs.astype(float32)
     d_weighted, d_x = _second_order(ddx.astype(float32), _weighted(upstream, weights), wide)
     gate, up = _halves(wide)
     d_dy = _weighted(d_weighted, weights) + _weighted(gate * mint.sigmoid(gate) * up, others)

@@ -12,10 +12,11 @@ Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def formula(prototype: str) -> Callable[[Function], Function]:
+def formula(prototype: str, limits: Callable[..., None] | None = None) -> Callable[[Function], Function]:
     """Registers a function that takes the inputs, widened, and returns the output or a tuple of them.
 
     A tensor that is not const is an output. If its name ends in "Ref", as in CANN, it is an input too.
+    `limits` first gets all the arguments as they are, and refuses what CANN would.
     """
     declared = parameters(prototype)
     outputs = [place for place, (kind, _) in enumerate(declared) if kind == "aclTensor *"]
@@ -23,6 +24,8 @@ def formula(prototype: str) -> Callable[[Function], Function]:
 
     def register(function: Function) -> Function:
         def run(*arguments: Any) -> None:
+            if limits:
+                limits(*arguments)
             with np.errstate(all="ignore"):
                 results = function(*(wide(arguments[place]) for place in inputs))
                 for place, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=True):

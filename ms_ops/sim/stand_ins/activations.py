@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ._formula import Array, choose, family, formula, refuse
+from ._formula import Array, choose, family, formula, refuse, require
 from ._special import erfc, sigmoid, softplus
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -37,13 +37,26 @@ def gelu_backward(dy: Array, x: Array, approximate: str = "tanh") -> Array:
     return dy * (gate + x * slope)
 
 
-@formula("aclnnSwiGlu(const aclTensor *x, int64_t dim, aclTensor *out)")
+def _swiglu_limits(x: Array, dim: int, out: Array) -> None:
+    require(x.dtype in (np.float16, np.float32) and out.dtype == x.dtype, "the tensors must share a float dtype")
+    require(-x.ndim <= dim < x.ndim and x.shape[dim] % 2 == 0, "dim must be an axis of even length")
+    require(out.shape == np.split(x, 2, dim)[0].shape, "the result must have the shape of half of x")
+
+
+def _swiglu_backward_limits(dy: Array, x: Array, dim: int, out: Array) -> None:
+    _swiglu_limits(x, dim, dy)
+    require((out.dtype, out.shape) == (x.dtype, x.shape), "out must be like x")
+
+
+@formula("aclnnSwiGlu(const aclTensor *x, int64_t dim, aclTensor *out)", _swiglu_limits)
 def swiglu(x: Array, dim: int) -> Array:
     gate, up = np.split(x, 2, dim)
     return gate * sigmoid(gate) * up
 
 
-@formula("aclnnSwiGluGrad(const aclTensor *yGrad, const aclTensor *x, int64_t dim, aclTensor *out)")
+@formula(
+    "aclnnSwiGluGrad(const aclTensor *yGrad, const aclTensor *x, int64_t dim, aclTensor *out)", _swiglu_backward_limits
+)
 def swiglu_backward(dy: Array, x: Array, dim: int) -> Array:
     gate, up = np.split(x, 2, dim)
     opened = sigmoid(gate)

@@ -3,15 +3,31 @@
 import numpy as np
 
 from .._stand_in import stand_in
-from ._formula import Array, formula, given, put, refuse, wide
+from ._formula import Array, formula, given, put, refuse, require, wide
 
 
 def _rows(x: Array, width: int) -> Array:
     return x.reshape(-1, width)
 
 
+def _rms_norm_limits(x: Array, gamma: Array, epsilon: float, y: Array, rstd: Array) -> None:
+    require(x.dtype in (np.float16, np.float32) and 1 <= gamma.ndim <= x.ndim <= 8, "x has the wrong dtype or rank")
+    require(gamma.dtype in (x.dtype, np.float32), "gamma must be float32 or have the dtype of x")
+    require(gamma.shape == x.shape[-gamma.ndim :], "gamma must have the last axes of x")
+    require((y.dtype, y.shape) == (x.dtype, x.shape), "the result must be like x")
+    require(rstd.dtype == np.float32 and rstd.size * gamma.size == x.size, "rstd must hold a float32 for each row")
+    require(epsilon >= 0, "epsilon must not be negative")
+
+
+def _rms_norm_backward_limits(dy: Array, x: Array, rstd: Array, gamma: Array, dx: Array, dgamma: Array) -> None:
+    for like_x in (dy, dx):
+        _rms_norm_limits(x, gamma, 0, like_x, rstd)
+    require((dgamma.dtype, dgamma.shape) == (np.float32, gamma.shape), "dgamma must be float32, and shaped like gamma")
+
+
 @formula(
-    "aclnnRmsNorm(const aclTensor *x, const aclTensor *gamma, double epsilon, aclTensor *yOut, aclTensor *rstdOut)"
+    "aclnnRmsNorm(const aclTensor *x, const aclTensor *gamma, double epsilon, aclTensor *yOut, aclTensor *rstdOut)",
+    _rms_norm_limits,
 )
 def rms_norm(x: Array, gamma: Array, epsilon: float) -> tuple[Array, Array]:
     x = _rows(x, gamma.size)
@@ -29,7 +45,8 @@ def add_rms_norm(first: Array, second: Array, gamma: Array, epsilon: float) -> t
 
 @formula(
     "aclnnRmsNormGrad(const aclTensor *dy, const aclTensor *x, const aclTensor *rstd, const aclTensor *gamma,"
-    " aclTensor *dxOut, aclTensor *dgammaOut)"
+    " aclTensor *dxOut, aclTensor *dgammaOut)",
+    _rms_norm_backward_limits,
 )
 def rms_norm_backward(dy: Array, x: Array, rstd: Array, gamma: Array) -> tuple[Array, Array]:
     dy, rstd = _rows(dy, gamma.size), _rows(rstd, 1)
