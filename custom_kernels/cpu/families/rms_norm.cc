@@ -99,7 +99,7 @@ template <class T>
 [[gnu::flatten]] void ForwardRows(Rows rows, const T *x, T *y, float *rstd, int64_t first, int64_t last) {
   const int64_t width = rows.width, batch = RowsAtOnce(width);
   const double share = 1.0 / width;
-  LineWriter writer(rows.stream);
+  RowWriter writer(y, width, rows.stream);
   for (; first < last; first += batch) {
     const int64_t count = std::min(batch, last - first);
     float scales[kMostRowsAtOnce];
@@ -112,13 +112,12 @@ template <class T>
       scales[index] = 1 / std::sqrt(squares + rows.epsilon);
     }
     if (rstd) std::copy_n(scales, count, rstd + first);
-    for (int64_t index = 0; index < count; ++index) {
-      const T *from = x + (first + index) * width;
-      WriteRow(writer, y + (first + index) * width, width, [=, scale = scales[index]](int64_t at, auto lanes) {
+    writer.Write(first, first + count, [&](int64_t row) {
+      return [=, from = x + row * width, scale = scales[row - first]](int64_t at, auto lanes) {
         Prefetch(from + batch * width + at, CountOf(lanes));
         return Load(from + at, lanes) * scale * rows.weight.Get(at, lanes);
-      });
-    }
+      };
+    });
   }
 }
 
@@ -128,7 +127,7 @@ template <class T>
                                    int64_t last) {
   const int64_t width = rows.width, batch = RowsAtOnce(width);
   const double share = 1.0 / width;
-  LineWriter writer(rows.stream);
+  RowWriter writer(dx, width, rows.stream);
   for (; first < last; first += batch) {
     const int64_t count = std::min(batch, last - first);
     float scales[kMostRowsAtOnce], projections[kMostRowsAtOnce];
@@ -142,17 +141,17 @@ template <class T>
       scales[index] = 1 / std::sqrt(squares + rows.epsilon);
       projections[index] = products * scales[index];
     }
-    for (int64_t index = 0; index < count; ++index) {
-      const T *from = x + (first + index) * width, *upstream = dy + (first + index) * width;
-      const float scale = scales[index], projection = projections[index];
-      WriteRow(writer, dx + (first + index) * width, width, [=](int64_t at, auto lanes) {
+    writer.Write(first, first + count, [&](int64_t row) {
+      const T *from = x + row * width, *upstream = dy + row * width;
+      const float scale = scales[row - first], projection = projections[row - first];
+      return [=](int64_t at, auto lanes) {
         Prefetch(from + batch * width + at, CountOf(lanes));
         Prefetch(upstream + batch * width + at, CountOf(lanes));
         const auto unit = Load(from + at, lanes) * scale, d = Load(upstream + at, lanes);
         d_weight.Set(at, MulAdd(d, unit, d_weight.Get(at, lanes)));
         return MulAdd(unit, -projection, d * rows.weight.Get(at, lanes)) * scale;
-      });
-    }
+      };
+    });
   }
 }
 

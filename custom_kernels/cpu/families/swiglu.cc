@@ -12,49 +12,61 @@ using namespace simd;
 // The time of an exponential, as the bytes that could be moved in it. It makes a small call worth sharing.
 constexpr int64_t kExpBytes = 16;
 
+// How many elements ahead to fetch. Whole rows keep each half ahead of itself, unless they would crowd the cache.
+template <class T>
+int64_t Lead(int64_t row_elements) {
+  constexpr int64_t kLeast = 2048 / sizeof(T), kMost = 8192 / sizeof(T);
+  return row_elements > kMost ? kLeast : DivideRoundingUp(kLeast, row_elements) * row_elements;
+}
+
 template <class T>
 [[gnu::flatten]] void ForwardRows(const T *x, const Tensor &probs, T *y, int64_t first, int64_t last, int64_t width,
                                   bool stream) {
-  LineWriter writer(stream);
-  for (int64_t row = first; row < last; ++row) {
+  const int64_t lead = Lead<T>(2 * width);
+  RowWriter(y, width, stream).Write(first, last, [&](int64_t row) {
     const T *gates = x + 2 * row * width, *ups = gates + width;
     const float prob = probs.present() ? ReadElement(probs, row) : 1;
-    WriteRow(writer, y + row * width, width, [=](int64_t at, auto lanes) {
-      Prefetch(gates + 2 * width + at, CountOf(lanes));
-      Prefetch(ups + 2 * width + at, CountOf(lanes));
+    return [=](int64_t at, auto lanes) {
+      Prefetch(gates + lead + at, CountOf(lanes));
+      Prefetch(ups + lead + at, CountOf(lanes));
       const auto gate = Load(gates + at, lanes);
       return gate * Sigmoid(gate) * (Load(ups + at, lanes) * prob);
-    });
-  }
+    };
+  });
 }
 
 template <class T>
 [[gnu::flatten]] void BackwardRows(const T *dy, const T *x, const Tensor &probs, T *dx, const Tensor &d_probs,
                                    int64_t first, int64_t last, int64_t width, bool stream) {
-  LineWriter gate_writer(stream), up_writer(stream);
-  for (int64_t row = first; row < last; ++row) {
-    const T *upstream = dy + row * width, *gates = x + 2 * row * width, *ups = gates + width;
-    T *d_row = dx + 2 * row * width;
-    const float prob = probs.present() ? ReadElement(probs, row) : 1;
-    double d_prob = 0;
-    ForEachStretch(width, [&](int64_t begin, int64_t end) {
-      PrefetchPagesAhead(d_row + 2 * begin, 2 * (end - begin));
-      T *d_gates = gate_writer.For(d_row + begin, end - begin), *d_ups = up_writer.For(d_row + width + begin, end - begin);
+  const int64_t lead = Lead<T>(2 * width);
+  LineWriter writer(stream), second_writer(stream);
+  double d_prob = 0;
+  ForEachBlock(first, last, width, RowsInABlock(width), [&](Block block) {
+    // Whole rows are one run of dx, and a stretch is two.
+    T *target = dx + 2 * block.first_row * width + block.begin;
+    const bool whole = width <= kBlockElements;
+    PrefetchPagesAhead(target + block.begin, 2 * block.size());
+    T *d_gates = writer.For(target, whole ? 2 * block.size() : block.size());
+    T *d_ups = whole ? d_gates + width : second_writer.For(target + width, block.size());
+    for (int64_t row = block.first_row; row < block.last_row; ++row) {
+      const T *upstream = dy + row * width + block.begin, *gates = x + 2 * row * width + block.begin;
+      const int64_t place = 2 * (row - block.first_row) * width;
+      const float prob = probs.present() ? ReadElement(probs, row) : 1;
       Pair sum{};
-      ForEachTwoVectors(begin, end, [&](int64_t at, auto lanes) {
-        Prefetch(upstream + width + at, CountOf(lanes));
-        Prefetch(gates + 2 * width + at, CountOf(lanes));
-        Prefetch(ups + 2 * width + at, CountOf(lanes));
+      ForEachTwoVectors(0, block.end - block.begin, [&](int64_t at, auto lanes) {
+        Prefetch(upstream + lead + at, CountOf(lanes));
+        Prefetch(gates + lead + at, CountOf(lanes));
+        Prefetch(gates + width + lead + at, CountOf(lanes));
         const auto gate = Load(gates + at, lanes), opened = Sigmoid(gate), silu = gate * opened;
-        const auto d = Load(upstream + at, lanes), d_silu = d * Load(ups + at, lanes);
+        const auto d = Load(upstream + at, lanes), d_silu = d * Load(gates + width + at, lanes);
         AddProducts(sum, d_silu, silu);
-        Store(d_gates + (at - begin), d_silu * prob * (opened + (silu - silu * opened)), lanes);
-        Store(d_ups + (at - begin), d * prob * silu, lanes);
+        Store(d_gates + place + at, d_silu * prob * (opened + (silu - silu * opened)), lanes);
+        Store(d_ups + place + at, d * prob * silu, lanes);
       });
-      d_prob += SumOfLanes(sum);
-    });
-    if (d_probs.present()) WriteElement(d_probs, row, d_prob);
-  }
+      d_prob = (block.begin ? d_prob : 0) + SumOfLanes(sum);
+      if (block.end == width && d_probs.present()) WriteElement(d_probs, row, d_prob);
+    }
+  });
 }
 
 // Checks a tensor that is shaped like y, and gives its width.
@@ -82,10 +94,13 @@ void SwigluGrad(const Call &call) {
   const int64_t width = WidthOf(dy, x);
   const Tensor probs = RequireRowsOf(x, call.Input("probs").RequireFloat(), x.rank - 1);
   const Tensor d_probs = RequireRowsOf(x, call.Output("d_probs").RequireFloat(), x.rank - 1);
-  if (x.size() == 0 && d_probs.size() == 0) return;
+  if (x.size() == 0) {
+    for (int64_t row = 0; row < d_probs.size(); ++row) WriteElement(d_probs, row, 0);
+    return;
+  }
   WithFloatType(x.dtype, [&](auto type) {
     using T = decltype(type);
-    const bool stream = ShouldStream(5 * sizeof(T) * dy.size(), width * sizeof(T));
+    const bool stream = ShouldStream(5 * sizeof(T) * dy.size());
     ParallelFor(RowCount(x), width * (5 * sizeof(T) + kExpBytes), [&](int64_t first, int64_t last) {
       BackwardRows(dy.Data<T>(), x.Data<T>(), probs, dx.Data<T>(), d_probs, first, last, width, stream);
     });

@@ -11,23 +11,53 @@ constexpr int64_t kSummedInFloat32 = 128 * kLanes;
 // Whether a call should stream its output, which is one unbroken run.
 inline bool ShouldStream(int64_t bytes_moved) { return ShouldStream(bytes_moved, bytes_moved); }
 
-// Calls body(begin, end) on stretches of a row that are short enough for a LineWriter. Each begins at a multiple of
-// two vectors, so the vectors of a row do not depend on its address.
+// What a LineWriter takes at once: some short rows, or a stretch of a long one. A stretch begins at a multiple of two
+// vectors, so the vectors of a row do not depend on its address.
+constexpr int64_t kBlockElements = 256;
+struct Block {
+  int64_t first_row, last_row, begin, end;
+  int64_t size() const { return (last_row - first_row) * (end - begin); }
+};
+
+inline int64_t RowsInABlock(int64_t width) { return std::max<int64_t>(kBlockElements / width, 1); }
+
+// The width must not be 0.
 template <class Body>
-[[gnu::always_inline]] inline void ForEachStretch(int64_t width, const Body &body) {
-  constexpr int64_t kStretch = 256;
-  for (int64_t begin = 0; begin < width; begin += kStretch) body(begin, std::min(width, begin + kStretch));
+[[gnu::always_inline]] inline void ForEachBlock(int64_t first, int64_t last, int64_t width, int64_t rows_in_a_block,
+                                                const Body &body) {
+  for (; first < last; first += rows_in_a_block) {
+    for (int64_t begin = 0; begin < width; begin += kBlockElements) {
+      body(Block{first, std::min(last, first + rows_in_a_block), begin, std::min(width, begin + kBlockElements)});
+    }
+  }
 }
 
-// Writes formula(column, lanes) over a row.
-template <class T, class Formula>
-[[gnu::always_inline]] inline void WriteRow(LineWriter &writer, T *row, int64_t width, const Formula &formula) {
-  ForEachStretch(width, [&](int64_t begin, int64_t end) {
-    PrefetchPagesAhead(row + begin, end - begin);
-    T *to = writer.For(row + begin, end - begin);
-    ForEachTwoVectors(begin, end, [&](int64_t at, auto lanes) { Store(to + (at - begin), formula(at, lanes), lanes); });
-  });
-}
+template <class T>
+class RowWriter {
+ public:
+  RowWriter(T *out, int64_t width, bool stream)
+      : writer_(stream), out_(out), width_(width), rows_in_a_block_(RowsInABlock(width)) {}
+
+  // formula_of(row) gives the function of (column, lanes) whose values are written over that row.
+  template <class FormulaOf>
+  [[gnu::always_inline]] void Write(int64_t first, int64_t last, const FormulaOf &formula_of) {
+    ForEachBlock(first, last, width_, rows_in_a_block_, [&](Block block) {
+      T *target = out_ + block.first_row * width_ + block.begin;
+      PrefetchPagesAhead(target, block.size());
+      T *to = writer_.For(target, block.size());
+      for (int64_t row = block.first_row; row < block.last_row; ++row, to += block.end - block.begin) {
+        const auto formula = formula_of(row);
+        ForEachTwoVectors(block.begin, block.end,
+                          [&](int64_t at, auto lanes) { Store(to + (at - block.begin), formula(at, lanes), lanes); });
+      }
+    });
+  }
+
+ private:
+  LineWriter writer_;
+  T *const out_;
+  const int64_t width_, rows_in_a_block_;
+};
 
 // The number of rows, where each is the last axis.
 inline int64_t RowCount(const Tensor &tensor) {

@@ -28,8 +28,24 @@ inline Floats Exp(Floats x) {
   return series * Floats(first << 23) * Floats((exponents - first) << 23);
 }
 
-// 1 / (1 + e^-x). It is 0 below -88.7, where e^-x overflows.
-inline Floats Sigmoid(Floats x) { return 1.0f / (1.0f + Exp(-x)); }
+// 1 / (1 + e^-x) within four units in the last place. It is 0 below -88.4, and keeps a NaN.
+// As 1 is added to it, the exponential may skip Exp's care for tiny results, which makes it a third shorter.
+inline Floats Sigmoid(Floats x) {
+  x = x < -88.7f ? Floats{} - 88.7f : x;
+  x = x > 87.0f ? Floats{} + 87.0f : x;
+
+  // x = r - n ln 2. The low bits of `shifted` are the exponent field of 2^n, which is infinity for n = 128.
+  constexpr float kShift = 0x1.8p23f + 127, kLog2E = 1.44269504f, kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+  const Floats shifted = MulAdd(x, -kLog2E, Floats{} + kShift), n = shifted - kShift;
+  const Floats r = MulAdd(n, kLn2Low, MulAdd(n, kLn2High, x));
+
+  // A minimax fit to e^-r, in pairs of terms, because a chain of them would keep the core waiting.
+  const Floats square = r * r, low = MulAdd(r, -0.166665206f, Floats{} + 0.499999934f);
+  const Floats high = MulAdd(square, 0.00138146018f, MulAdd(r, -0.00836871522f, Floats{} + 0.0416683879f));
+  const Floats series = MulAdd(MulAdd(high, square, low), square, 1.0f - r);
+  return 1.0f / MulAdd(series, Floats(Words(shifted) << 23), Floats{} + 1.0f);
+}
+
 inline Pair Sigmoid(Pair x) { return {Sigmoid(x.first), Sigmoid(x.second)}; }
 
 }  // namespace
