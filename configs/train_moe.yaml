@@ -12,7 +12,7 @@ model:
 
 training:
   seed: 0
-  steps: 2400
+  steps: 3000
   batch: 16               # sequences per step
   learning_rate: 0.006    # the peak, reached after the warm-up and followed by a cosine decay
   warmup_steps: 40

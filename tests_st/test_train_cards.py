@@ -10,10 +10,9 @@ from tests_st.harness.launching import ENVIRONMENT, ROOT, assert_succeeded, pyth
 
 SCRIPT, CONFIG = ROOT / "examples" / "train_moe.py", ROOT / "configs" / "train_cards.yaml"
 CARDS, STEPS, TOLERANCE = 8, 20, 1e-3
-# One card's share of that config: 6 of 12 sequences, 2 of 4 heads, 2 of 4 experts and 24 of their 48 channels.
-QUERIES, EXPERT_WEIGHTS = [6, 2, 16, 8], {(2, 32, 24), (2, 24, 32)}
-# A group's 96 tokens give each of its experts 60 rows, and bring 120 fillers.
-TOKENS, ROWS = [96 + 120, 32], 2 * 60
+# One card's share of that config: 3 of 12 sequences, 2 of 4 heads, 2 of 4 experts and 24 of their 48 channels.
+QUERIES, EXPERT_WEIGHTS = [3, 2, 16, 8], {(2, 32, 2, 24), (2, 24, 32)}
+LEAVING_BYTES = 3 * 16 * 2 * 32 * 4  # a row for each choice of each of its tokens
 
 
 def edited_config(directory, old, new):
@@ -40,15 +39,15 @@ def assert_did_only_its_part(log, rank):
     # The forward call may have its heads folded into the batch.
     assert all(np.prod(each["x"]["shape"]) == np.prod(QUERIES) for each in arguments("aclnnRotaryPositionEmbedding"))
     assert all(each["dy"]["shape"] == QUERIES for each in arguments("aclnnRotaryPositionEmbeddingGrad"))
-    assert all(each["tokens"]["shape"] == TOKENS for each in arguments("aclnnMoeTokenPermuteWithEp"))
-    first_row = rank // 2 % 2 * ROWS
-    for name in ("PermuteWithEp", "PermuteWithEpGrad", "UnpermuteWithEp", "UnpermuteWithEpGrad"):
-        assert all(each["rangeOptional"] == [first_row, first_row + ROWS] for each in arguments(f"aclnnMoeToken{name}"))
+    exchanges = [call for call in log if call.function == "HcclAlltoAllV"][: 4 * STEPS]
+    assert {tuple(each.group) for each in exchanges} == {tuple(sorted((rank, rank ^ 2)))}
+    assert [each.bytes for each in exchanges[::2]] == [LEAVING_BYTES] * 2 * STEPS
+    assert len({each.bytes for each in exchanges[1::2]}) > 1, "the rows that arrive must differ from step to step"
     updated = {tuple(each["inputs"][3]["shape"]) for each in arguments("aclopAdamApplyOneWithDecayAssign")}
-    assert {shape for shape in updated if len(shape) == 3} == EXPERT_WEIGHTS
+    assert {shape for shape in updated if len(shape) >= 3} == EXPERT_WEIGHTS
 
 
-def test_eight_cards_match_one_process_and_other_routing_groups_do_not(tmp_path):
+def test_eight_cards_match_one_process_and_one_that_drops_tokens_does_not(tmp_path):
     run = simulate("--cards", CARDS, "--log", tmp_path, SCRIPT, "--config", CONFIG, cwd=tmp_path)
     on_cards = losses(run)
     # MindSpore itself logs two INFO lines as each rank exits.
@@ -60,8 +59,9 @@ def test_eight_cards_match_one_process_and_other_routing_groups_do_not(tmp_path)
     np.testing.assert_allclose(on_cards[:STEPS], in_one_process[:STEPS], rtol=0, atol=TOLERANCE)
     assert on_cards[-1] == pytest.approx(in_one_process[-1], abs=2 * TOLERANCE)  # It is printed to three places.
 
-    # The same weights and batches, but the whole batch queues for the experts together.
-    wrong = losses(python(SCRIPT, "--config", edited_config(tmp_path, "data: 2", "data: 1"), "--single", cwd=tmp_path))
+    # The same weights and batches, but with a capacity.
+    dropping = edited_config(tmp_path, "top_k: 2", "top_k: 2\n  capacity_factor: 0.5")
+    wrong = losses(python(SCRIPT, "--config", dropping, "--single", cwd=tmp_path))
     assert np.abs(on_cards - wrong)[:STEPS].max() > TOLERANCE
 
 

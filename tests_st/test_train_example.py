@@ -72,25 +72,35 @@ def test_script_matches_the_builtins_and_a_wrong_rope_does_not(tmp_path, graph_m
     assert np.abs(losses_with(wrong) - reference).max() > TOLERANCE
 
 
-def test_each_token_goes_through_its_own_top_experts_until_they_fill(graph_mode):
-    config = load_config(CONFIG).model.model_copy(
-        update={"hidden": 8, "expert_hidden": 5, "experts": 4, "capacity_factor": 0.9}
-    )
-    tokens, random = 40, np.random.default_rng(0)
-    layer = experts.RoutedExperts(config, tokens, operators.FUSED, random)
+@pytest.mark.parametrize(
+    ("capacity_factor", "chosen"), [(None, operators.FUSED), (0.9, operators.FUSED), (0.9, operators.REFERENCE)]
+)
+def test_each_token_goes_through_its_own_top_experts_until_they_fill(capacity_factor, chosen, graph_mode):
+    sizes = {"hidden": 8, "expert_hidden": 5, "experts": 4, "capacity_factor": capacity_factor}
+    config, tokens, random = load_config(CONFIG).model.model_copy(update=sizes), 40, np.random.default_rng(0)
+    layer, capacity = experts.RoutedExperts(config, tokens, chosen, random), config.capacity(tokens) or tokens
     x = random.normal(0.5, 1, (tokens, config.hidden)).astype(np.float32)
-    score, up, down = (part.weight.asnumpy() for part in (layer.router.score, layer.experts.up, layer.experts.down))
+    router, gate_up, down = (each.asnumpy() for each in (layer.router.weight, layer.gate_up, layer.down))
 
-    probs = np.exp(x @ score) / np.exp(x @ score).sum(1, keepdims=True)
+    probs = np.exp(x @ router) / np.exp(x @ router).sum(1, keepdims=True)
     expected, load = np.zeros_like(x), np.zeros(config.experts, int)
     for token, choice in itertools.product(range(tokens), range(config.top_k)):
         expert = np.argsort(-probs[token])[choice]
         load[expert] += 1
-        if load[expert] <= config.capacity(tokens):
-            expected[token] += probs[token, expert] * np.maximum(x[token] @ up[expert], 0) @ down[expert]
+        if load[expert] <= capacity:
+            gate, up = np.tensordot(x[token], gate_up[expert], 1)
+            expected[token] += probs[token, expert] * (gate / (1 + np.exp(-gate)) * up) @ down[expert]
 
-    assert load.min() < config.capacity(tokens) < load.max(), "the case must need both fillers and drops"
+    assert not capacity_factor or load.min() < capacity < load.max(), "the case must need both fillers and drops"
     np.testing.assert_allclose(layer(ms.Tensor(x))[0].asnumpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["train_moe.yaml", "train_cards.yaml"])
+def test_a_config_of_the_first_release_still_trains(name, tmp_path):
+    config = ROOT / "tests_st" / "release" / "configs" / name
+    done = run_script("--config", config, "--steps", "3", "--single", cwd=tmp_path)
+    assert done.returncode == 0 and load_config(config).model.capacity_factor == 1.25, done.stderr
+    assert float(re.search(r"held-out loss +(\S+)", done.stdout)[1]) < np.log(256)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +116,7 @@ def test_each_token_goes_through_its_own_top_experts_until_they_fill(graph_mode)
         (r"layers: \d+", "layers: [", "invalid YAML"),
         (r"learning_rate: \S+", "learning_rate: 1e-3", "YAML reads that as text"),
         (r"learning_rate: \S+", "learning_rate: .nan", "training.learning_rate must be from"),
+        ("capacity_factor: null", "capacity_factor: 0", "model.capacity_factor must be from 0.1 to 256, got 0"),
         (r"heads: \d+", "heads: 7", "must be a multiple of twice model.heads (7)"),
         (r"top_k: \d+", "top_k: 200", "model.top_k (200) must not exceed model.experts"),
         (r'prompt: ".*"', 'prompt: ""', "sample.prompt must not be empty"),

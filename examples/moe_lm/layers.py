@@ -27,6 +27,15 @@ class Linear(nn.Cell):
         return self.matmul(x, self.weight)
 
 
+class Embedding(nn.Cell):
+    def __init__(self, random: np.random.Generator, entries: int, width: int) -> None:
+        super().__init__()
+        self.weight, self.gather = random_weight(random, (entries, width), entries, gain=4), ops.Gather()
+
+    def construct(self, ids: Tensor) -> Tensor:
+        return self.gather(self.weight, ids, 0)
+
+
 class Norm(nn.Cell):
     def __init__(self, config: ModelConfig, operators: Operators) -> None:
         super().__init__()

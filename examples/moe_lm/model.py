@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 from .config import ModelConfig
 from .data import VOCABULARY
 from .experts import RoutedExperts
-from .layers import Attention, FeedForward, Linear, Norm, OneHot
+from .layers import Attention, Embedding, FeedForward, Linear, Norm, OneHot
 from .operators import Operators
 
 # RoutedExperts, or something that takes the same arguments.
@@ -44,8 +44,7 @@ class Transformer(nn.Cell):
     ) -> None:
         super().__init__()
         random = np.random.default_rng(seed)
-        self.one_hot = OneHot(VOCABULARY)
-        self.embed = Linear(random, VOCABULARY, config.hidden, gain=4)
+        self.embed = Embedding(random, VOCABULARY, config.hidden)
         self.blocks = nn.CellList(
             [Block(config, batch * config.context, operators, random, routed) for _ in range(config.layers)]
         )
@@ -53,7 +52,7 @@ class Transformer(nn.Cell):
         self.head = Linear(random, config.hidden, VOCABULARY)
 
     def construct(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        x = self.embed(self.one_hot(inputs))
+        x = self.embed(inputs)
         balance_loss = 0.0
         for block in self.blocks:
             x, block_loss = block(x)

@@ -23,10 +23,9 @@ def build(config: Config, operators: Operators, on_cards: bool) -> Loss:
 
 def _shard_ends(loss: Loss, data: int) -> None:
     model, tokens = loss.model, (data, 1)
-    for encoder in (model.one_hot, loss.one_hot):
-        encoder.one_hot.shard((tokens, (), ()))
-    for linear in (model.embed, model.head):
-        linear.matmul.shard((tokens, (1, 1)))
+    model.embed.gather.shard(((1, 1), (data,)))
+    loss.one_hot.one_hot.shard((tokens, (), ()))
+    model.head.matmul.shard((tokens, (1, 1)))
     model.norm.rms_norm.shard((tokens,))
     loss.cross_entropy.shard((tokens, tokens))
     loss.sum.shard(((data,),))

@@ -79,7 +79,9 @@ def require_agreement(label: str, description: str, group: str) -> None:
     rows = _gathered_eagerly(Tensor(np.frombuffer(message, np.int32).copy()), place_in(group)[1], group).asnumpy()
     if (other := next((at for at, row in enumerate(rows) if (row != rows[0]).any()), None)) is not None:
         first, second = (rows[at, 1:].tobytes().decode(errors="replace").strip() for at in (0, other))
-        raise ValueError(f"{label}: the ranks of {group!r} must agree, but rank 0 has {first} and rank {other} has {second}")
+        raise ValueError(
+            f"{label}: the ranks of {group!r} must agree, but rank 0 has {first} and rank {other} has {second}"
+        )
 
 
 def all_to_all(rows: Tensor, sent: Tensor, received: Tensor, group: str) -> Tensor:
@@ -151,7 +153,9 @@ def _graph_function(group: str, dtype: str, axes: int) -> Function:
         shape = source.let(f"({count},) + {rows}.shape[1:]")
         # A rank that receives nothing gets a result of rank 0, with one element.
         empty = source.branch(
-            lambda: source.call(depend, source.call(mint.zeros, shape, f"dtype={source.constant(dtype_of(dtype))}"), flat)
+            lambda: source.call(
+                depend, source.call(mint.zeros, shape, f"dtype={source.constant(dtype_of(dtype))}"), flat
+            )
         )
         filled = source.branch(lambda: source.call(ops.reshape, flat, shape))
         return source.let(f"{source.call(ops.switch, f'{count} * {width} == 0', empty, filled)}()")

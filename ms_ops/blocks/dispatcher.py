@@ -11,6 +11,7 @@ from ..library import Call, Input, Output, Rule
 from ..ops.moe.operators import MATRIX, SORTED
 from ..ops.moe.with_map import equal_choices, permute_with_map, takes_probs
 from ..ops.private_primitives import tensor_to_tuple
+from .dispatcher_across import CombineAcross, DispatchAcross
 from .local_dispatch import Routed, Settings, Window, from_rows, route, to_rows
 from .sort_keys import ROUTING, SETTINGS, WEIGHTS, check_settings, choice_dims, derive_sizes
 
@@ -228,13 +229,16 @@ class MoeDispatcher(nn.Cell):
         local_experts: `(start, end)`, the experts on this rank. Choices of others count as not routed, so `combine`
             gives this rank's share of the sum.
         per_rank: Lets `shard` split the tokens, with each rank routing its own.
+        ep_group: The name of a communication group. Each of its ranks brings its own tokens, and holds an equal run of
+            the experts. `dispatch` then exchanges rows all-to-all, and returns those of this rank's experts, by expert
+            and then by source. A capacity counts each source's tokens, and `routed` has further items.
         drop: Who loses when an expert is full: "position" (later tokens), "probs" (the lowest weights, which `dispatch`
             must be given) or "choice" (all first choices queue before any second).
         align: Pads each expert's rows with zeros to a multiple of this. `tokens_per_expert` counts the padding too.
 
     Raises:
         TypeError: If a type or dtype is unsupported.
-        ValueError: If a setting or shape does not fit.
+        ValueError: If a setting or shape does not fit, or the ranks of `ep_group` disagree.
         RuntimeError: On CPU, if an expert id is below -1 or not below `num_experts`.
 
     Examples:
@@ -252,12 +256,22 @@ class MoeDispatcher(nn.Cell):
         local_experts: Sequence[int] | None = None,
         per_rank: bool = False,
         *,
+        ep_group: str | None = None,
         drop: str = "position",
         align: int = 1,
     ) -> None:
         super().__init__()
-        self.dispatch = _Dispatch(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
-        self.combine = _Combine(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
+        if ep_group is None:
+            self.dispatch = _Dispatch(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
+            self.combine = _Combine(num_experts, capacity, local_experts, drop, align, per_rank=per_rank)
+        elif local_experts is not None or per_rank is not False:
+            raise ValueError(
+                "MoeDispatcher: with ep_group each rank has its own tokens and an equal run of the experts, so "
+                f"local_experts and per_rank must be left out, got {local_experts} and {per_rank}"
+            )
+        else:
+            self.dispatch = DispatchAcross(num_experts, capacity, drop, align, ep_group)
+            self.combine = CombineAcross(num_experts, capacity, drop, align, ep_group)
         check_settings("MoeDispatcher", num_experts, capacity, local_experts, drop, align)
 
     def construct(self, tokens: Tensor, routing: Tensor, probs: Tensor | None = None) -> Dispatched:
@@ -271,6 +285,8 @@ class MoeDispatcher(nn.Cell):
         Splitting the rows is expert parallelism, and needs a capacity. Eagerly, use `dispatch.on_shards` and
         `combine.on_shards`.
         """
+        if isinstance(self.dispatch, DispatchAcross):
+            raise ValueError("MoeDispatcher: one with an ep_group cannot be sharded. Call shard() on an nn.MoeExperts.")
         self.dispatch.shard(in_strategy, out_strategy)
         tokens, routing = (*(in_strategy or ()), None, None)[:2]
         self.combine.shard((next(iter(out_strategy or ()), None), None, routing), (tokens,))

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from mindspore import Tensor
 
 from .. import library
-from ..library import FLOATS, Call, Input, Output, Rule, Setting
+from ..library import Call, Input, Output, Rule, Setting
 from ..ops.moe.operators import MATRIX, SORTED
 from .expert_parallel import WayBack, combine_across, dispatch_across, group_name, require_same_settings
 from .first_call import FirstCall
-from .sort_keys import ROUTING, SETTINGS, choice_dims
+from .sort_keys import ROUTING, SETTINGS, WEIGHTS, choice_dims
 
-_PROBS = Input(dtypes=FLOATS, ranks=[1, 2], precise=True)
 _KEPT, _COUNTS = Input(dtypes=["bool"], ranks=[1, 2]), Input(dtypes=["int64"], ranks=[1])
 _SETTINGS = {name: SETTINGS[name] for name in ("num_experts", "capacity", "drop", "align")}
 _SETTINGS["ep_group"] = Setting(group_name)
@@ -22,7 +21,9 @@ _SETTINGS["ep_group"] = Setting(group_name)
 def _rule(call: Call) -> Rule:
     return Rule(
         dict.fromkeys(("tokens", "combined"), ("tokens", "hidden"))
-        | dict.fromkeys(("routing", "kept", "probs"), choice_dims(call, "routing" if "routing" in call.inputs else "kept"))
+        | dict.fromkeys(
+            ("routing", "kept", "probs"), choice_dims(call, "routing" if "routing" in call.inputs else "kept")
+        )
         | dict.fromkeys(("sent", "received"), ("ranks",))
         | {"rows": ("rows", "hidden"), "row_probs": ("rows",), "tokens_per_expert": ("own experts",)}
         | {"sorted_indices": ("slots",), "regrouped_indices": ("regrouped slots",), "regrouped_kept": ("arrivals",)},
@@ -33,7 +34,7 @@ def _rule(call: Call) -> Rule:
 @library.operator(
     "ms_ops::MoeDispatcher.dispatch_across",
     _rule,
-    inputs={"tokens": MATRIX, "routing": ROUTING, "probs": _PROBS},
+    inputs={"tokens": MATRIX, "routing": ROUTING, "probs": WEIGHTS},
     outputs={
         "rows": Output(like="tokens"),
         "tokens_per_expert": Output(dtype="int32"),
@@ -78,7 +79,7 @@ def _dispatch(
         "regrouped_kept": _KEPT,
         "sent": _COUNTS,
         "received": _COUNTS,
-        "probs": _PROBS,
+        "probs": WEIGHTS,
     },
     outputs={"combined": Output(like="rows")},
     settings=_SETTINGS,

@@ -34,7 +34,13 @@ def _stages(settings: Settings, group: str) -> tuple[Settings, Settings]:
     (num_experts, capacity, _, drop, align), (_, ranks) = settings, library.place_in(group)
     if num_experts % ranks:
         raise ValueError(f"MoeDispatcher: {num_experts} experts do not divide among the {ranks} ranks of {group!r}")
-    return (num_experts, capacity, None, drop, 1), (num_experts // ranks, capacity and capacity * ranks, None, "position", align)
+    return (num_experts, capacity, None, drop, 1), (
+        num_experts // ranks,
+        capacity and capacity * ranks,
+        None,
+        "position",
+        align,
+    )
 
 
 @ops.constexpr

@@ -8,7 +8,7 @@ from __future__ import annotations
 from mindspore import Tensor, int32, ops
 
 from .. import library
-from ..library import FLOATS, Call, Input, Output, Rule, Setting
+from ..library import Call, Input, Output, Rule, Setting
 from ..ops.grouped_matmul import grouped_matmul
 from ..ops.moe.operators import MATRIX
 from ..ops.shapes import element_count, reshape
@@ -16,7 +16,7 @@ from ..ops.swiglu import swiglu
 from .expert_parallel import combine_across, dispatch_across, group_name, require_same_settings
 from .first_call import FirstCall
 from .local_dispatch import from_rows, route, to_rows
-from .sort_keys import SETTINGS, choice_dims
+from .sort_keys import SETTINGS, WEIGHTS, check_settings, choice_dims
 
 _multiply, _swiglu = grouped_matmul.local(), swiglu.local()
 
@@ -60,7 +60,7 @@ def _through_experts(rows: Tensor, counts: Tensor, gate_up: Tensor, down: Tensor
     inputs={
         "tokens": MATRIX,
         "ids": Input(dtypes=["int32", "int64"], ranks=[1, 2]),
-        "probs": Input(dtypes=FLOATS, ranks=[1, 2], precise=True),
+        "probs": WEIGHTS,
         "gate_up": Input(like="tokens", ranks=[3, 4]),
         "down": Input(like="tokens", ranks=[3]),
     },
@@ -123,9 +123,15 @@ class MoeExperts(_experts.cell("MoeExperts", per_rank=True, per_call=["compares_
     """
 
     def __init__(
-        self, capacity: int | None = None, *, drop: str = "position", ep_group: str | None = None, per_rank: bool = False
+        self,
+        capacity: int | None = None,
+        *,
+        drop: str = "position",
+        ep_group: str | None = None,
+        per_rank: bool = False,
     ) -> None:
         super().__init__(capacity, drop, ep_group, per_rank=per_rank)
+        check_settings("MoeExperts", 1, capacity, None, drop)
         self._first_call = FirstCall()
 
     def construct(self, tokens: Tensor, ids: Tensor, probs: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:

@@ -161,7 +161,10 @@ def in_a_graph(rank, ranks, expert, tensor=1, stages=1, capacity=None):
 
 def assert_only_rows_and_counts_travel(collectives, ranks, capacity):
     """Beside them, the ranks sum the loss and the router's gradient."""
-    by_name = {name: [each.bytes for each in collectives if each.function == name] for name in {e.function for e in collectives}}
+    by_name = {
+        name: [each.bytes for each in collectives if each.function == name]
+        for name in {e.function for e in collectives}
+    }
     rows, leaving = by_name.pop("HcclAlltoAllV"), EXPERTS * capacity if capacity else TOKENS // ranks * TOP_K
     assert rows[0] == leaving * HIDDEN * 4 and set(rows[1:]) <= {rows[0], rows[1]} and len(rows) <= 4, rows
     assert by_name.pop("HcclAllGather") == [EXPERTS * 4]
