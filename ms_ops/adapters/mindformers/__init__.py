@@ -1,4 +1,4 @@
-"""Runs mindformers' RoPE and its MoE permute and unpermute on ms_ops."""
+"""Runs mindformers' RoPE, and its MoE router and dispatcher, on ms_ops."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ def enable(
     dispatcher: bool = True,
     legacy_moe: bool = True,
     add_n: bool = False,
+    router: bool | None = None,
 ) -> tuple[str, ...]:
     """Replaces parts of mindformers. Call it before the model is built. The last call's flags hold.
 
@@ -28,6 +29,7 @@ def enable(
         dispatcher: The all-to-all dispatcher of Qwen3-MoE and DeepSeek-V3.
         legacy_moe: The fused calls of the legacy MoE layers.
         add_n: The sum in `ClipGradNorm`. It adds one number per Parameter, so replacing it saves no work.
+        router: The router of Qwen3-MoE and DeepSeek-V3. By default it is replaced if the dispatcher is.
 
     Returns:
         A line for each replacement, saying what now runs on which operator.
@@ -37,6 +39,7 @@ def enable(
         ImportError: If mindformers is missing, or is a version that this adapter does not know. Nothing is replaced.
     """
     flags = {"llama_rope": llama_rope, "rope": rope, "dispatcher": dispatcher, "legacy_moe": legacy_moe, "add_n": add_n}
+    flags["router"] = dispatcher if router is None else router
     for name, flag in flags.items():
         if not isinstance(flag, bool):
             raise TypeError(f"ms_ops.adapters.mindformers.enable: {name} must be a bool, got {flag!r}")

@@ -6,8 +6,9 @@ from typing import Any
 
 import mindspore as ms
 from mindformers.parallel_core.training_graph.transformer.moe import token_dispatcher
-from mindspore import Tensor, ops
+from mindspore import Tensor, mint, ops
 
+from ...blocks.local_dispatch import route
 from ...ops.moe.operators import moe_token_permute, moe_token_unpermute
 
 
@@ -17,6 +18,7 @@ class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.expert_ids = Tensor(list(range(self.expert_num)), ms.int32)
+        self.settings = (self.expert_num, None, None, "position", 1)
 
     def token_permutation(
         self, tokens: Tensor, probs: Tensor, routing_map: Tensor, ffn_num_tokens_per_expert: Any = None
@@ -27,16 +29,16 @@ class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
         experts = routing_map.astype(ms.int32).reshape(-1, routing_map.shape[-1])
         rows, order = moe_token_permute(tokens.reshape(-1, self.hidden_size), experts)
 
+        _, counts = route(experts, None, self.settings)
         if self.is_dryrun:
             ends, sent, received = self.preprocess_with_dryrun(rows.reshape(1, -1, self.hidden_size))
         else:
-            counts = (experts.reshape(1, -1, 1) == self.expert_ids).astype(ms.float32).sum(1)
-            ends, sent, received = self.preprocess(counts, ffn_num_tokens_per_expert)
+            ends, sent, received = self.preprocess(counts.reshape(1, -1), ffn_num_tokens_per_expert)
 
         arrival_order = order
         if self.ep > 1:  # rows arrive sorted by rank first, so they are sorted again
-            row_experts, _ = moe_token_permute(experts.astype(ms.float32).reshape(-1, 1), experts.reshape(-1))
-            row_experts = self._exchange(row_experts, 1, sent, received).astype(ms.int32).reshape(-1)
+            row_experts = mint.repeat_interleave(self.expert_ids, counts, 0, output_size=rows.shape[0])
+            row_experts = self._exchange(ops.stop_gradient(row_experts), 1, sent, received).reshape(-1)
             rows, arrival_order = moe_token_permute(self._exchange(rows, self.hidden_size, sent, received), row_experts)
         return rows.reshape(1, -1, self.hidden_size), ends, (probs, order, arrival_order, sent, received, shape)
 
