@@ -109,7 +109,7 @@ OPERATORS = [
 TINY_BENCHMARK = {"groups": 2, "rows_per_group": 8, "in_features": 8, "out_features": 16}
 
 # For each operator, whether its first and its second factor is transposed.
-_PRODUCTS = {
+_PRODUCTS: dict[str, tuple[Function, bool, bool]] = {
     "grouped_matmul": (grouped_matmul, False, False),
     "grouped_matmul_input_grad": (grouped_matmul_input_grad, False, True),
     "grouped_matmul_weight_grad": (grouped_matmul_weight_grad, True, False),
