@@ -6,6 +6,8 @@ primitives, so a binding of ours would get a transposed copy.
 
 from __future__ import annotations
 
+import functools
+
 from mindspore import Tensor, int64, mint, nn, ops
 from mindspore.ops.auto_generate import GroupedMatmulV4
 
@@ -18,6 +20,7 @@ _grouped, _expand_dims, _squeeze = GroupedMatmulV4(), ops.ExpandDims(), ops.Sque
 
 
 @ops.constexpr
+@functools.cache  # or each eager call would copy it to the card
 def _zero(dtype: object) -> Tensor:
     """With it `where` is one launch. `masked_fill` is two, and passes over the product twice."""
     return Tensor([0.0], dtype)
