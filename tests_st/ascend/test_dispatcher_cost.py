@@ -19,9 +19,7 @@ UNEQUAL_MAP = MAP.copy()  # with as many rows, so that their number does not giv
 UNEQUAL_MAP[0, IDS[0, 0]], UNEQUAL_MAP[1, MAP[1].argmin()] = False, True
 ROUTINGS = {"ids": np.ascontiguousarray(IDS), "map": MAP, "unequal map": UNEQUAL_MAP}
 BYTES = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "int32": 4, "int64": 8}
-MAP_FUNCTIONS = {
-    f"aclnnMoeToken{way}WithRoutingMap{grad}" for way in ("Permute", "Unpermute") for grad in ("", "Grad")
-}
+MAP_FUNCTIONS = {f"aclnnMoeToken{way}WithRoutingMap{grad}" for way in ("Permute", "Unpermute") for grad in ("", "Grad")}
 
 
 def bytes_written(call):

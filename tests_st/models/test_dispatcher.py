@@ -14,7 +14,16 @@ from tests_st.harness.arrays import assert_close, cast, draw, to_array, to_tenso
 from tests_st.harness.jobs import Gradient
 from tests_st.harness.launching import python
 from tests_st.harness.running import context_for
-from tests_st.models.dispatching import DROPS_AND_PADDING, EXPERTS, HIDDEN, IDS, ROUTINGS, SETTINGS, both_ways, placement
+from tests_st.models.dispatching import (
+    DROPS_AND_PADDING,
+    EXPERTS,
+    HIDDEN,
+    IDS,
+    ROUTINGS,
+    SETTINGS,
+    both_ways,
+    placement,
+)
 
 
 def check(routing, settings, dtype="float32", mode="pynative", expect=placement):

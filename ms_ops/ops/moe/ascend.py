@@ -9,7 +9,7 @@ from mindspore import Tensor, mint
 
 from ... import library
 from ...library import FLOATS, Call, Size, Target
-from . import formulas, operators, spread, with_ep, with_map
+from . import formulas, operators, with_ep, with_map
 from .gradients import Gradients, of_unpermute_grad
 from .operators import UNPERMUTE_GRADIENTS, permute
 from .shapes import check, rule, settings
@@ -110,13 +110,6 @@ with_ep.moe_token_unpermute_with_ep_grad.aclnn(_UNPERMUTE_WITH_EP_GRAD, {"restor
 _first_rows_grad.aclnn(
     _UNPERMUTE_WITH_EP_GRAD,
     {"row_range": (0, Size("rows")), "num_topk": lambda call: call.sizes["top-k"]},
-    not_on=_WITHOUT_EP,
-)
-spread.moe_spread.aclnn(
-    """aclnnMoeTokenUnpermuteWithEpGrad(const aclTensor *tokens, const aclTensor *sorted_indices,
-    const aclTensor *permuted_tokens, const aclTensor *probs, bool padded_mode, const aclIntArray *restore_shape,
-    const aclIntArray *row_range, int64_t num_topk, const aclTensor *permuted, const aclTensor *d_probs)""",
-    {"probs": None, "restore_shape": None, "row_range": (0, Size("rows"))},
     not_on=_WITHOUT_EP,
 )
 
@@ -242,9 +235,6 @@ operators.moe_token_unpermute_grad.detour(
 with_ep.moe_token_permute_with_ep_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 with_ep.moe_token_unpermute_with_ep.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 with_ep.moe_token_unpermute_with_ep_grad.detour("as unpermute's gradient", _BEYOND, when=_beyond_the_kernel)
-spread.moe_spread.detour(
-    "gathered by row", _BEYOND, when=lambda call, target: _beyond_the_kernel(call, target) or _too_many_slots(call)
-)
 for _of_a_map in with_map.OPERATORS:
     _of_a_map.detour(
         "sort and gather", "this CANN lacks the function, or it refuses this pair of dtypes", when=_lacks_the_map_form

@@ -67,10 +67,6 @@ def _slot_of_each_row(sorted_indices: Tensor, rows: Tensor) -> Tensor:
     return _between(inverse(sorted_indices), 0, rows.shape[0])
 
 
-def spread(tokens: Tensor, sorted_indices: Tensor, like_rows: Tensor, topk: int) -> Tensor:
-    return mint.index_select(tokens, 0, _token_of(_slot_of_each_row(sorted_indices, like_rows), topk))
-
-
 def _weight_of_each_row(probs: Tensor, slots: Tensor) -> Tensor:
     return mint.index_select(probs.astype(float32).reshape((element_count(probs.shape), 1)), 0, slots)
 

@@ -1,49 +1,50 @@
-"""Permute for a number of rows that a graph learns only as it runs.
+"""Permute for a number of rows that a graph learns only as it runs, which no aclnn function can be told.
 
-An aclnn function cannot be given such a number as a setting, but it can read it from the shape of a tensor.
+So CANN permutes the tokens' numbers, all of them, and the first of those say which tokens to gather.
 """
 
 from __future__ import annotations
 
-from mindspore import Tensor, mint, ops
+import numpy as np
+from mindspore import Tensor, float32, int32, mint, ops
 
 from ... import library
-from ...library import Input, Output
-from ..shapes import choices_per_token
-from . import formulas
+from ...library import Input
+from ..shapes import choices_per_token, element_count, reshape
 from .operators import MATRIX, SORTED, permute, permute_grad
-from .shapes import check, rule, settings
 from .with_ep import permute_with_ep
+
+_MAX_TOKENS = 2**24  # float32 holds their numbers exactly
 
 
 @library.operator(
     "ms_ops::moe_spread",
-    rule,
-    inputs={"tokens": MATRIX, "sorted_indices": SORTED, "permuted_tokens": Input(like="tokens", ranks=[2])},
-    outputs={"permuted": Output(), "d_probs": Output(scratch=True)},
-    settings=settings("num_topk"),
-    check=check,
-    zero_when_empty=True,
+    "tokens[tokens hidden], token_of_row[rows], sorted_indices[slots] -> permuted[rows hidden]",
+    inputs={"tokens": MATRIX, "token_of_row": Input(dtypes=["int32"]), "sorted_indices": SORTED},
 )
-def moe_spread(
-    tokens: Tensor, sorted_indices: Tensor, permuted_tokens: Tensor, num_topk: int, padded_mode: bool = False
-) -> Tensor:
-    """Copies each token to its rows. `permuted_tokens` gives the shape of the result, and is not read."""
-    return formulas.spread(tokens, sorted_indices, permuted_tokens, num_topk)
+def _moe_spread(tokens: Tensor, token_of_row: Tensor, sorted_indices: Tensor, num_topk: int) -> Tensor:
+    """A gather with permute's gradient, which sums a token's rows in float32 and in a fixed order."""
+    return mint.index_select(tokens, 0, token_of_row)
 
 
-@moe_spread.backward
+@_moe_spread.backward
 def _of_spread(gradient: Tensor, sorted_indices: Tensor, num_topk: int) -> tuple[Tensor, None, None]:
     return permute_grad(gradient, sorted_indices, num_topk), None, None
 
 
-_spread = moe_spread.local()
+_spread = _moe_spread.local()
+
+
+@ops.constexpr
+def _numbers(count: int) -> Tensor:
+    return Tensor(np.arange(count)[:, None], float32)
 
 
 def permute_first_rows(tokens: Tensor, indices: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """As `permute`, in a graph. `count` is a variable, and 0 means no rows."""
-    if library.device() != "Ascend":
+    if library.device() != "Ascend" or not ops.isconstant(indices.shape) or not 0 < indices.shape[0] <= _MAX_TOKENS:
         return permute_with_ep(tokens, indices, None, (0, count))[:2]
-    _, sorted_indices = permute(ops.stop_gradient(tokens), indices, 1)  # for the sort alone
-    like_rows = ops.stop_gradient(mint.empty((count, tokens.shape[1]), dtype=tokens.dtype))
-    return _spread(tokens, sorted_indices, like_rows, choices_per_token(indices)), sorted_indices
+    numbers, sorted_indices = permute(_numbers(indices.shape[0]), indices)
+    by_row = reshape(ops.stop_gradient(numbers), (element_count(indices.shape),))
+    token_of_row = ops.stop_gradient(ops.strided_slice(by_row, (0,), (count,), (1,)).astype(int32))
+    return _spread(tokens, token_of_row, sorted_indices, choices_per_token(indices)), sorted_indices
