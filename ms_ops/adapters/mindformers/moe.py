@@ -48,7 +48,7 @@ class TokenDispatcher(token_dispatcher.MoEAlltoAllTokenDispatcher):
         if self.ep > 1:
             rows = self._exchange(moe_token_unpermute(rows, arrival_order), self.hidden_size, received, sent)
             rows = rows.reshape(order.shape[0], self.hidden_size)
-        weights = probs.astype(rows.dtype).reshape(-1, probs.shape[-1])
+        weights = probs.reshape(-1, probs.shape[-1])
         combined = moe_token_unpermute(rows, order, weights).reshape(shape[0], -1, self.hidden_size)
         if self.use_pad_tokens and not self.is_dryrun:
             combined = ops.strided_slice(combined, (0, self.expert_num, 0), combined.shape, (1, 1, 1))

@@ -26,7 +26,7 @@ _top_k: Callable[..., tuple[Tensor, Tensor, Tensor]] = moe_top_k.local()
     outputs={"ids": Output(dtype="int32")},
 )
 def _choose(
-    logits: Tensor, k: int, score: str, bias: Tensor | None, normalize: bool, scale: float
+    logits: Tensor, k: int, score: str, normalize: bool, scale: float, bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`moe_top_k` with mindformers' leading axis, which stands for the ranks."""
     ranks, _, experts = logits.shape
