@@ -6,6 +6,7 @@
 #include <ms_ops/simd_math.h>
 
 #include <limits>
+#include <numeric>
 
 #include "cpu/simd/rows.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 using namespace simd;
 
-constexpr float kAddedToSum = 1e-30f;  // So that scores which all underflow give probs of 0.
+constexpr double kAddedToSum = 1e-30;  // So that scores which all underflow give probs of 0.
 constexpr int64_t kScoreBytes = 64;    // The time that one score takes, as the bytes that could be moved in it.
 
 struct Router {
@@ -112,18 +113,18 @@ class Tile {
     const int64_t experts = router_.experts, k = router_.k;
     for (int64_t expert = 0; expert < experts; ++expert) keys_[expert] = KeysOf(scores_[expert] + bias[expert]);
     if (router_.top_groups < router_.groups) DropWorseGroups();
-    Floats sums{};
     for (int64_t choice = 0; choice < k; ++choice) {
       const Keys chosen = TakeBest(keys_.data(), experts);
       for (int token = 0; token < tokens; ++token) {
         ids[token * k + choice] = chosen[token];
-        sums[token] += probs[token * k + choice] = scores_[chosen[token]][token];
+        probs[token * k + choice] = scores_[chosen[token]][token];
       }
     }
-    const Floats divisors = router_.normalize ? sums + kAddedToSum : Floats{} + 1.0f;
+    const float scale = router_.scale;
     for (int token = 0; token < tokens; ++token) {
       float *row = probs + token * k;
-      for (int64_t choice = 0; choice < k; ++choice) row[choice] = row[choice] / divisors[token] * router_.scale;
+      const double factor = router_.normalize ? scale / std::accumulate(row, row + k, kAddedToSum) : scale;
+      for (int64_t choice = 0; choice < k; ++choice) row[choice] *= factor;
     }
   }
 
@@ -191,7 +192,7 @@ void MoeTopK(const Call &call) {
 // Adds what a token's probs contribute to the gradients of the logarithms of its scores.
 inline void AddChosen(const Router &router, const float *d_probs, const int32_t *ids, const float *scores,
                       float *d_logs) {
-  float sum = 0, weighted = 0;
+  double sum = 0, weighted = 0;
   for (int64_t choice = 0; choice < router.k; ++choice) {
     if (ids[choice] < 0 || ids[choice] >= router.experts) {
       throw std::invalid_argument("ids holds " + std::to_string(ids[choice]) + ", which is no expert");

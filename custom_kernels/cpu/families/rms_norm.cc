@@ -1,7 +1,6 @@
 // y = x * rstd * weight, where rstd = 1 / sqrt(mean(x^2) + epsilon) over each row, and its gradient.
 #include <ms_ops/kernel.h>
 
-#include <array>
 #include <cmath>
 #include <memory>
 
@@ -12,10 +11,10 @@ namespace {
 
 using namespace simd;
 
-constexpr int64_t kMostRowsAtOnce = 16;
+constexpr int64_t kMostRowsAtOnce = 16, kLeadBytes = 4096;
 
 // Short rows are summed in batches, because one alone would mostly wait for its sum and its square root.
-int64_t RowsAtOnce(int64_t width) { return std::clamp<int64_t>(1024 / width, 1, kMostRowsAtOnce); }
+int64_t RowsAtOnce(int64_t width) { return std::clamp<int64_t>(512 / width, 1, kMostRowsAtOnce); }
 
 // A float32 value for each column, in the order in which ForEachTwoVectors loads a row.
 class Columns {
@@ -73,19 +72,21 @@ Columns Widened(const Tensor &weight) {
   return columns;
 }
 
-// The means of what add(sums, column, lanes) accumulates over a row.
-template <size_t kSums, class Add>
-std::array<float, kSums> RowMeans(int64_t width, double share, const Add &add) {
-  double totals[kSums] = {};
+struct Means {
+  float squares, products;
+};
+
+// Of what add(squares, products, column, lanes) accumulates over a row.
+template <class Add>
+Means RowMeans(int64_t width, double share, const Add &add) {
+  double all_squares = 0, all_products = 0;
   for (int64_t begin = 0; begin < width; begin += kSummedInFloat32) {
-    Pair sums[kSums] = {};
+    Pair squares{}, products{};
     ForEachTwoVectors(begin, std::min(width, begin + kSummedInFloat32),
-                      [&](int64_t at, auto lanes) { add(sums, at, lanes); });
-    for (size_t sum = 0; sum < kSums; ++sum) totals[sum] += SumOfLanes(sums[sum]);
+                      [&](int64_t at, auto lanes) { add(squares, products, at, lanes); });
+    all_squares += SumOfLanes(squares), all_products += SumOfLanes(products);
   }
-  std::array<float, kSums> means;
-  for (size_t sum = 0; sum < kSums; ++sum) means[sum] = totals[sum] * share;
-  return means;
+  return {static_cast<float>(all_squares * share), static_cast<float>(all_products * share)};
 }
 
 struct Rows {
@@ -95,27 +96,30 @@ struct Rows {
   bool stream;
 };
 
-template <class T>
+// With kWidth, the width is a constant. The loops over a short row otherwise cost as much as its arithmetic.
+template <class T, int64_t kWidth>
 [[gnu::flatten]] void ForwardRows(Rows rows, const T *x, T *y, float *rstd, int64_t first, int64_t last) {
-  const int64_t width = rows.width, batch = RowsAtOnce(width);
+  const int64_t width = kWidth ? kWidth : rows.width, batch = RowsAtOnce(width);
+  const int64_t lead = std::max<int64_t>(batch * width, kLeadBytes / sizeof(T));
   const double share = 1.0 / width;
-  RowWriter writer(y, width, rows.stream);
+  const Columns::View weight = rows.weight;
+  LineWriter writer(rows.stream);
   for (; first < last; first += batch) {
     const int64_t count = std::min(batch, last - first);
     float scales[kMostRowsAtOnce];
     for (int64_t index = 0; index < count; ++index) {
       const T *from = x + (first + index) * width;
-      const auto [squares] = RowMeans<1>(width, share, [=](Pair *sums, int64_t at, auto lanes) {
+      const Means means = RowMeans(width, share, [=](Pair &squares, Pair &, int64_t at, auto lanes) {
         const auto values = Load(from + at, lanes);
-        AddProducts(sums[0], values, values);
+        AddProducts(squares, values, values);
       });
-      scales[index] = 1 / std::sqrt(squares + rows.epsilon);
+      scales[index] = 1 / std::sqrt(means.squares + rows.epsilon);
     }
     if (rstd) std::copy_n(scales, count, rstd + first);
-    writer.Write(first, first + count, [&](int64_t row) {
+    WriteRows(writer, y, first, first + count, width, [&](int64_t row) {
       return [=, from = x + row * width, scale = scales[row - first]](int64_t at, auto lanes) {
-        Prefetch(from + batch * width + at, CountOf(lanes));
-        return Load(from + at, lanes) * scale * rows.weight.Get(at, lanes);
+        Prefetch(from + lead + at, CountOf(lanes));
+        return Load(from + at, lanes) * scale * weight.Get(at, lanes);
       };
     });
   }
@@ -126,30 +130,32 @@ template <class T>
 [[gnu::flatten]] void BackwardRows(Rows rows, const T *dy, const T *x, T *dx, Columns::View d_weight, int64_t first,
                                    int64_t last) {
   const int64_t width = rows.width, batch = RowsAtOnce(width);
+  const int64_t lead = std::max<int64_t>(batch * width, kLeadBytes / sizeof(T));
   const double share = 1.0 / width;
-  RowWriter writer(dx, width, rows.stream);
+  const Columns::View weight = rows.weight;
+  LineWriter writer(rows.stream);
   for (; first < last; first += batch) {
     const int64_t count = std::min(batch, last - first);
     float scales[kMostRowsAtOnce], projections[kMostRowsAtOnce];
     for (int64_t index = 0; index < count; ++index) {
       const T *from = x + (first + index) * width, *upstream = dy + (first + index) * width;
-      const auto [squares, products] = RowMeans<2>(width, share, [=](Pair *sums, int64_t at, auto lanes) {
+      const Means means = RowMeans(width, share, [=](Pair &squares, Pair &products, int64_t at, auto lanes) {
         const auto values = Load(from + at, lanes);
-        AddProducts(sums[0], values, values);
-        AddProducts(sums[1], values, Load(upstream + at, lanes) * rows.weight.Get(at, lanes));
+        AddProducts(squares, values, values);
+        AddProducts(products, values, Load(upstream + at, lanes) * weight.Get(at, lanes));
       });
-      scales[index] = 1 / std::sqrt(squares + rows.epsilon);
-      projections[index] = products * scales[index];
+      scales[index] = 1 / std::sqrt(means.squares + rows.epsilon);
+      projections[index] = means.products * scales[index];
     }
-    writer.Write(first, first + count, [&](int64_t row) {
+    WriteRows(writer, dx, first, first + count, width, [&](int64_t row) {
       const T *from = x + row * width, *upstream = dy + row * width;
       const float scale = scales[row - first], projection = projections[row - first];
       return [=](int64_t at, auto lanes) {
-        Prefetch(from + batch * width + at, CountOf(lanes));
-        Prefetch(upstream + batch * width + at, CountOf(lanes));
+        Prefetch(from + lead + at, CountOf(lanes));
+        Prefetch(upstream + lead + at, CountOf(lanes));
         const auto unit = Load(from + at, lanes) * scale, d = Load(upstream + at, lanes);
         d_weight.Set(at, MulAdd(d, unit, d_weight.Get(at, lanes)));
-        return MulAdd(unit, -projection, d * rows.weight.Get(at, lanes)) * scale;
+        return MulAdd(unit, -projection, d * weight.Get(at, lanes)) * scale;
       };
     });
   }
@@ -201,8 +207,12 @@ void RmsNorm(const Call &call) {
     using T = decltype(type);
     Columns weights = Widened<T>(weight);
     const Rows rows{x.dim(-1), weights.view(), float(call.Double("epsilon")), ShouldStream(2 * sizeof(T) * x.size())};
+    // Attention heads, which some models normalise, mostly have these widths.
+    const auto forward = rows.width == 64    ? ForwardRows<T, 64>
+                         : rows.width == 128 ? ForwardRows<T, 128>
+                                             : ForwardRows<T, 0>;
     ParallelFor(RowCount(x), rows.width * 2 * sizeof(T),
-                [&](int64_t first, int64_t last) { ForwardRows(rows, x.Data<T>(), y.Data<T>(), scales, first, last); });
+                [&](int64_t first, int64_t last) { forward(rows, x.Data<T>(), y.Data<T>(), scales, first, last); });
   });
 }
 

@@ -23,7 +23,8 @@ template <class T>
 [[gnu::flatten]] void ForwardRows(const T *x, const Tensor &probs, T *y, int64_t first, int64_t last, int64_t width,
                                   bool stream) {
   const int64_t lead = Lead<T>(2 * width);
-  RowWriter(y, width, stream).Write(first, last, [&](int64_t row) {
+  LineWriter writer(stream);
+  WriteRows(writer, y, first, last, width, [&](int64_t row) {
     const T *gates = x + 2 * row * width, *ups = gates + width;
     const float prob = probs.present() ? ReadElement(probs, row) : 1;
     return [=](int64_t at, auto lanes) {
@@ -41,7 +42,7 @@ template <class T>
   const int64_t lead = Lead<T>(2 * width);
   LineWriter writer(stream), second_writer(stream);
   double d_prob = 0;
-  ForEachBlock(first, last, width, RowsInABlock(width), [&](Block block) {
+  ForEachBlock(first, last, width, [&](Block block) {
     // Whole rows are one run of dx, and a stretch is two.
     T *target = dx + 2 * block.first_row * width + block.begin;
     const bool whole = width <= kBlockElements;

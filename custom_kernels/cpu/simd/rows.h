@@ -19,45 +19,31 @@ struct Block {
   int64_t size() const { return (last_row - first_row) * (end - begin); }
 };
 
-inline int64_t RowsInABlock(int64_t width) { return std::max<int64_t>(kBlockElements / width, 1); }
-
 // The width must not be 0.
 template <class Body>
-[[gnu::always_inline]] inline void ForEachBlock(int64_t first, int64_t last, int64_t width, int64_t rows_in_a_block,
-                                                const Body &body) {
-  for (; first < last; first += rows_in_a_block) {
+[[gnu::always_inline]] inline void ForEachBlock(int64_t first, int64_t last, int64_t width, const Body &body) {
+  for (const int64_t rows = std::max<int64_t>(kBlockElements / width, 1); first < last; first += rows) {
     for (int64_t begin = 0; begin < width; begin += kBlockElements) {
-      body(Block{first, std::min(last, first + rows_in_a_block), begin, std::min(width, begin + kBlockElements)});
+      body(Block{first, std::min(last, first + rows), begin, std::min(width, begin + kBlockElements)});
     }
   }
 }
 
-template <class T>
-class RowWriter {
- public:
-  RowWriter(T *out, int64_t width, bool stream)
-      : writer_(stream), out_(out), width_(width), rows_in_a_block_(RowsInABlock(width)) {}
-
-  // formula_of(row) gives the function of (column, lanes) whose values are written over that row.
-  template <class FormulaOf>
-  [[gnu::always_inline]] void Write(int64_t first, int64_t last, const FormulaOf &formula_of) {
-    ForEachBlock(first, last, width_, rows_in_a_block_, [&](Block block) {
-      T *target = out_ + block.first_row * width_ + block.begin;
-      PrefetchPagesAhead(target, block.size());
-      T *to = writer_.For(target, block.size());
-      for (int64_t row = block.first_row; row < block.last_row; ++row, to += block.end - block.begin) {
-        const auto formula = formula_of(row);
-        ForEachTwoVectors(block.begin, block.end,
-                          [&](int64_t at, auto lanes) { Store(to + (at - block.begin), formula(at, lanes), lanes); });
-      }
-    });
-  }
-
- private:
-  LineWriter writer_;
-  T *const out_;
-  const int64_t width_, rows_in_a_block_;
-};
+// formula_of(row) gives the function of (column, lanes) whose values are written over that row of `out`.
+template <class T, class FormulaOf>
+[[gnu::always_inline]] inline void WriteRows(LineWriter &writer, T *out, int64_t first, int64_t last, int64_t width,
+                                             const FormulaOf &formula_of) {
+  ForEachBlock(first, last, width, [&](Block block) {
+    T *target = out + block.first_row * width + block.begin;
+    PrefetchPagesAhead(target, block.size());
+    T *to = writer.For(target, block.size());
+    for (int64_t row = block.first_row; row < block.last_row; ++row, to += block.end - block.begin) {
+      const auto formula = formula_of(row);
+      ForEachTwoVectors(block.begin, block.end,
+                        [&](int64_t at, auto lanes) { Store(to + (at - block.begin), formula(at, lanes), lanes); });
+    }
+  });
+}
 
 // The number of rows, where each is the last axis.
 inline int64_t RowCount(const Tensor &tensor) {
