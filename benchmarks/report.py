@@ -20,8 +20,9 @@ COPY_TARGETS = (
     ("MoE gradients", "moe_(un)?permute.*_grad", 1.3),
     ("L2Normalize, its gradient, INTrainingReduceV2", "l2_.*|in_training.*", 1.25),
     ("NsaCompress and its gradient", "nsa_.*", 1.5),
-    ("SwiGLU, RMSNorm and their gradients", "swiglu.*|rms_norm.*", 1.5),
-    ("The router and its gradient", "moe_top_k.*", 8.0),  # It is bound by its searches, not by memory.
+    # Arithmetic bounds these, not memory, so the limits only guard against a slowdown. Their target is PyTorch.
+    ("SwiGLU, RMSNorm and their gradients", "swiglu.*|rms_norm.*", 3.5),
+    ("The router and its gradient", "moe_top_k.*", 8.0),
 )
 LEAST_OVER_TORCH, LEAST_MEAN_OVER_TORCH, MOST_GROWTH = 1.0, 2.0, 1.2
 COLUMNS = (

@@ -152,7 +152,8 @@ class Tile {
     for (int64_t taken = 0; taken < router_.top_groups; ++taken) TakeBest(group_keys_.data(), groups);
     for (int64_t group = 0; group < groups; ++group) {
       const Keys was_taken = group_keys_[group] == kOut;
-      for (Keys *key = &keys_[group * size], *end = key + size; key < end; ++key) *key = was_taken ? *key : Keys{} + kOut;
+      Keys *keys = &keys_[group * size];
+      for (int64_t index = 0; index < size; ++index) keys[index] = was_taken ? keys[index] : Keys{} + kOut;
     }
   }
 
@@ -181,7 +182,8 @@ void MoeTopK(const Call &call) {
     Tile tile(router);
     for (int64_t token = first * kLanes; token < std::min(tokens, last * kLanes); token += kLanes) {
       const int count = std::min<int64_t>(kLanes, tokens - token);
-      WithFloatType(logits.dtype, [&](auto type) { tile.Read(logits.Data<decltype(type)>() + token * experts, count); });
+      WithFloatType(logits.dtype,
+                    [&](auto type) { tile.Read(logits.Data<decltype(type)>() + token * experts, count); });
       tile.Score();
       tile.Write(scores + token * experts, count);
       tile.Choose(biases.data(), probs + token * k, ids + token * k, count);
@@ -207,8 +209,9 @@ inline void AddChosen(const Router &router, const float *d_probs, const int32_t 
 
 // Tokens go in batches, so that a vector is not loaded while the store to one of its lanes is still under way.
 template <class T>
-[[gnu::flatten]] void BackwardTokens(const Router router, const float *d_probs, const float *d_scores, const int32_t *ids,
-                                     const float *scores, T *d_logits, int64_t first, int64_t last) {
+[[gnu::flatten]] void BackwardTokens(const Router router, const float *d_probs, const float *d_scores,
+                                     const int32_t *ids, const float *scores, T *d_logits, int64_t first,
+                                     int64_t last) {
   const int64_t experts = router.experts, k = router.k, batch = std::max<int64_t>(1024 / experts, 1);
   std::vector<float> buffer(batch * experts);
   float *d_logs = buffer.data();
@@ -230,7 +233,8 @@ template <class T>
     }
     for (int64_t row = 0; row < count * experts; row += experts) {
       Pair sums{};
-      ForEachTwoVectors(row, row + experts, [&](int64_t at, auto lanes) { Accumulate(sums, Load(d_logs + at, lanes)); });
+      ForEachTwoVectors(row, row + experts,
+                        [&](int64_t at, auto lanes) { Accumulate(sums, Load(d_logs + at, lanes)); });
       ForEachVector(row, row + experts, [=, sum = SumOfLanes(sums)](int64_t at, auto lanes) {
         Store(d_logits + start + at, MulAdd(Load(own + at, lanes), -sum, Load(d_logs + at, lanes)), lanes);
       });
@@ -252,7 +256,8 @@ void MoeTopKGrad(const Call &call) {
   });
 }
 
-MS_OPS_KERNEL("moe_top_k", "logits, bias? -> probs, ids, scores; k, score, groups, top_groups, normalize, scale", MoeTopK);
+MS_OPS_KERNEL("moe_top_k", "logits, bias? -> probs, ids, scores; k, score, groups, top_groups, normalize, scale",
+              MoeTopK);
 MS_OPS_KERNEL("moe_top_k_grad", "d_probs, d_scores?, logits, ids, scores -> d_logits; score, normalize, scale",
               MoeTopKGrad);
 

@@ -14,7 +14,7 @@ using namespace simd;
 
 constexpr int kMaxRank = 8;
 constexpr int64_t kCachedElements = 1 << 20;
-constexpr int64_t kMaxColumns = 4096, kNarrowColumns = 1024, kWideTileBytes = 2 << 20;
+constexpr int64_t kMaxColumns = 4096, kNarrowColumns = 1024, kWideTileBytes = 4 << 20;
 constexpr int64_t kLead = 2048;  // Elements between a load and its prefetch, at least.
 
 // Some of a tensor's axes, innermost first, numbered as one.

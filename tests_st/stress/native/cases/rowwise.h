@@ -182,7 +182,9 @@ inline void MoeTopKGrad(Trial &t) {
   Array &ids = t.Input(DType::kInt32, {tokens, k}), &scores = t.Input(DType::kFloat32, {tokens, experts});
   const Array &d_logits = t.Output(logits.dtype, {tokens, experts});
   for (int64_t at = 0; at < scores.size; ++at) scores.Set(at, Encode(DType::kFloat32, t.Between(1, 4096) * 0x1p-12));
-  for (int64_t at = 0; at < ids.size; ++at) ids.Set(at, at % k ? (ids.Integer(at - 1) + 1) % experts : t.Below(experts));
+  for (int64_t at = 0; at < ids.size; ++at) {
+    ids.Set(at, at % k ? (ids.Integer(at - 1) + 1) % experts : t.Below(experts));
+  }
   if (tokens && t.small() && t.OneIn(8)) {
     const int64_t id = t.OneOf<int64_t>({-1, experts});
     ids.Set(t.Below(ids.size), id);
