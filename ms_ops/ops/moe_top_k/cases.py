@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from types import ModuleType
+from typing import Literal
 
 import numpy as np
 from mindspore import Tensor, float32, ops
@@ -121,7 +122,8 @@ def _untied(tokens: int, experts: int, groups: int) -> np.ndarray:
 
 
 def benchmarks(tokens: int, experts: int, top_k: int, groups: int) -> Iterator[Benchmark]:
-    score, top_groups = "softmax" if groups == 1 else "sigmoid", -(-groups // 2)
+    score: Literal["softmax", "sigmoid"] = "softmax" if groups == 1 else "sigmoid"
+    top_groups = -(-groups // 2)
     size, variant = f"{tokens} tokens", f"{score} {top_k} of {experts}"
 
     def fused(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
