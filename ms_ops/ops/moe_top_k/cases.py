@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 from types import ModuleType
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from mindspore import Tensor, float32, ops
 
-from ...testing.cases import Benchmark, Draw, InTorch, MachineCheck, OperatorCases, Random, Refusal, Sample, uniform
+from ...testing.cases import Benchmark, Draw, InTorch, MachineCheck, OperatorCases, Random, Refusal, Sample
 from .operators import moe_top_k, moe_top_k_grad
 
 
@@ -150,38 +150,29 @@ def benchmarks(tokens: int, experts: int, top_k: int, groups: int) -> Iterator[B
         variant,
         indices_moved=tokens * (experts + 2 * top_k),  # The results have four bytes in every dtype.
     )
-    yield _gradient_benchmark(tokens, experts, top_k, score, size, variant)
 
+    # The gradients of probs and scores are always float32, which a benchmark's inputs are not. So this times forward
+    # and backward together, with each result as its own gradient.
+    def fused_both_ways(logits: Tensor) -> Tensor:
+        probs, ids, scores = fused(logits)
+        return moe_top_k_grad(probs, scores, logits, probs, ids, scores, score, True, 1.0)
 
-def _gradient_benchmark(tokens: int, experts: int, top_k: int, score: str, size: str, variant: str) -> Benchmark:
-    """The benchmark gives all floats one dtype, so in half precision every contender first widens what is float32."""
+    def composed_both_ways(logits: Tensor) -> Tensor:
+        probs, ids, scores = composed(logits)
+        total = ops.gather_elements(scores, 1, ids).sum(1, keepdims=True)
+        d_picked = (probs - (probs * probs).sum(1, keepdims=True)) / total
+        d_logs = ops.tensor_scatter_elements(scores, ids, d_picked, 1, "add") * scores
+        return (d_logs - scores * (d_logs.sum(1, keepdims=True) if groups == 1 else d_logs)).astype(logits.dtype)
 
-    def inputs() -> tuple[np.ndarray, ...]:
-        logits = _untied(tokens, experts, 1)
-        _, ids, scores = reference(logits, top_k, score=score)
-        return *uniform(ids.shape, logits.shape), logits, ids.astype(np.int32), scores.astype(np.float32)
-
-    def fused(d_probs: Tensor, d_scores: Tensor, logits: Tensor, ids: Tensor, scores: Tensor) -> Tensor:
-        d_probs, d_scores, scores = d_probs.astype(float32), d_scores.astype(float32), scores.astype(float32)
-        return moe_top_k_grad(d_probs, d_scores, logits, d_probs, ids, scores, score, True, 1.0)
-
-    def composed(d_probs: Tensor, d_scores: Tensor, logits: Tensor, ids: Tensor, scores: Tensor) -> Tensor:
-        d_probs, d_scores, scores = d_probs.astype(float32), d_scores.astype(float32), scores.astype(float32)
-        picked = ops.gather_elements(scores, 1, ids)
-        total = picked.sum(1, keepdims=True)
-        d_picked = (d_probs - (d_probs * picked).sum(1, keepdims=True) / total) / total
-        d_logs = ops.tensor_scatter_elements(d_scores, ids, d_picked, 1, "add") * scores
-        return (d_logs - scores * (d_logs.sum(1, keepdims=True) if score == "softmax" else d_logs)).astype(logits.dtype)
-
-    return Benchmark(
-        "moe_top_k_grad",
+    yield Benchmark(
+        "moe_top_k_and_grad",
         size,
-        inputs,
-        tokens * (3 * experts + top_k),
-        {"ms_ops": {"fused": fused}, "mindspore": {"composed": composed}},
-        partial(gradient_in_torch, score),
+        lambda: (_untied(tokens, experts, groups),),
+        2 * tokens * experts,
+        {"ms_ops": {"fused": fused_both_ways}, "mindspore": {"composed": composed_both_ways}},
+        partial(both_ways_in_torch, top_k, groups, top_groups),
         variant,
-        indices_moved=tokens * top_k,
+        indices_moved=2 * tokens * (experts + 2 * top_k),
     )
 
 
@@ -201,17 +192,16 @@ def in_torch(top_k: int, groups: int, top_groups: int) -> InTorch:
     return InTorch({"composed": composed})
 
 
-def gradient_in_torch(score: str) -> InTorch:
+def both_ways_in_torch(top_k: int, groups: int, top_groups: int) -> InTorch:
     import torch
 
-    def composed(
-        d_probs: torch.Tensor, d_scores: torch.Tensor, logits: torch.Tensor, ids: torch.Tensor, scores: torch.Tensor
-    ) -> torch.Tensor:
-        d_probs, d_scores, scores, ids = d_probs.float(), d_scores.float(), scores.float(), ids.long()
-        picked = scores.gather(1, ids)
-        total = picked.sum(1, keepdim=True)
-        d_scores = d_scores.scatter_add(1, ids, (d_probs - (d_probs * picked).sum(1, keepdim=True) / total) / total)
-        if score == "softmax":
+    forward = in_torch(top_k, groups, top_groups).eager["composed"]
+
+    def composed(logits: torch.Tensor) -> torch.Tensor:
+        probs, ids, scores = cast("tuple[torch.Tensor, ...]", forward(logits))
+        d_picked = (probs - (probs * probs).sum(1, keepdim=True)) / scores.gather(1, ids).sum(1, keepdim=True)
+        d_scores = scores.scatter_add(1, ids, d_picked)
+        if groups == 1:
             return torch.ops.aten._softmax_backward_data(d_scores, scores, 1, torch.float32).to(logits.dtype)
         return torch.ops.aten.sigmoid_backward(d_scores, scores).to(logits.dtype)
 
