@@ -37,9 +37,11 @@ test: install
 test-all: install
 	$(PYTEST) $(ARGS)
 
+# Without ARGS it ends with a whole MoE layer.
 # PyTorch and the chart are optional: $(BIN)/pip install --editable '.[bench]'
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.moe_layer)
 
 bench-eager: install
 	$(BIN)/python -m benchmarks.eager CPU

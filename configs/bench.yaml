@@ -34,6 +34,8 @@ sizes:
       - {tokens: 65536, experts: 8, top_k: 2, groups: 1}
       - {tokens: 16384, experts: 128, top_k: 8, groups: 1}
       - {tokens: 16384, experts: 256, top_k: 8, groups: 8}
+    grouped_matmul:
+      - {groups: 32, rows_per_group: 128, in_features: 1024, out_features: 768}
   decode:
     rope:
       - {layout: BNSD, batch: 1, heads: 32, sequence: 1, head_size: 128}
@@ -60,6 +62,8 @@ sizes:
       - {tokens: 1, experts: 8, top_k: 2, groups: 1}
       - {tokens: 1, experts: 128, top_k: 8, groups: 1}
       - {tokens: 1, experts: 256, top_k: 8, groups: 8}
+    grouped_matmul:
+      - {groups: 4, rows_per_group: 1, in_features: 1024, out_features: 768}
   large:
     rope:
       - {layout: BNSD, batch: 2, heads: 32, sequence: 20480, head_size: 128}
@@ -86,3 +90,5 @@ sizes:
       - {tokens: 655360, experts: 8, top_k: 2, groups: 1}
       - {tokens: 163840, experts: 128, top_k: 8, groups: 1}
       - {tokens: 163840, experts: 256, top_k: 8, groups: 8}
+    grouped_matmul:
+      - {groups: 320, rows_per_group: 128, in_features: 1024, out_features: 768}

@@ -140,7 +140,8 @@ def test_the_shipped_config_covers_every_family():
     for case, small, big in zip(usual, decode, large, strict=True):
         assert (case.operator, case.variant) == (small.operator, small.variant) == (big.operator, big.variant)
         assert big.floats_moved == pytest.approx(10 * case.floats_moved, rel=0.02)
-        assert sum(bool(re.fullmatch(operators, case.operator)) for _, operators, _ in report.COPY_TARGETS) == 1
+        judged = [report.PRODUCTS, *(operators for _, operators, _ in report.COPY_TARGETS)]
+        assert sum(bool(re.fullmatch(operators, case.operator)) for operators in judged) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Dispatch and combine across ranks, each of which has its own tokens and an equal run of the experts.
 
-A rank sorts its tokens by expert and sends each run of rows to the experts' rank. What arrives is in order of source, so
-it is dispatched once more, with each row's expert as its routing. `combine` retraces those steps.
+A rank sorts its tokens by expert and sends each run of rows to the experts' rank. What arrives is in order of source,
+so it is dispatched once more, with each row's expert as its routing. `combine` retraces those steps.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..ops.private_primitives import tensor_to_tuple, tuple_to_tensor
 from ..ops.shapes import reshape
 from .local_dispatch import Settings, from_rows, route, to_rows
 
-# What `combine` needs: `routed` of the first dispatch and of the second, and the rows sent to and received from each rank.
+# What `combine` needs: `routed` of both dispatches, and the rows sent to and received from each rank.
 WayBack = tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]
 # The rows sent to and received from each rank, the expert of each that arrives, and the row counts of both dispatches.
 _Traffic = tuple[Tensor, Tensor, Tensor, int, int]
@@ -104,7 +104,7 @@ def _traffic_with_a_capacity(counts: Tensor, rank: int, own: int, capacity: int)
 def dispatch_across(
     tokens: Tensor, routing: Tensor, probs: Tensor | None, sends_probs: bool, settings: Settings, group: str
 ) -> tuple[Tensor, Tensor, WayBack, Tensor | None]:
-    """Returns this rank's rows, the tokens of each of its experts, the way back, and with `sends_probs` the rows' probs."""
+    """Returns this rank's rows, its experts' counts, the way back, and with `sends_probs` the rows' probs."""
     (here, there), rank = _stages(settings, group), library.place_in(group)[0]
     choices, counts = route(routing, probs, here)
     counts, capacity = library.all_gather(counts, group), settings[1]

@@ -96,10 +96,10 @@ def _experts(
 
 
 class MoeExperts(_experts.cell("MoeExperts", per_rank=True, per_call=["compares_ranks"])):  # type: ignore[misc]
-    """Sends each token through its SwiGLU experts and sums the results. Called with `(tokens, ids, probs, gate_up, down)`.
+    """Sends each token through its SwiGLU experts, and sums. Called with `(tokens, ids, probs, gate_up, down)`.
 
-    `tokens` has shape (T, H). `ids` and `probs` have shape (T, K) or (T,), and an id of -1 means "not routed". `gate_up`
-    has shape (E, H, 2F), or (E, H, 2, F) so that `shard` can split F, and `down` has shape (E, F, H).
+    `tokens` has shape (T, H). `ids` and `probs` have shape (T, K) or (T,), and an id of -1 means "not routed".
+    `gate_up` has shape (E, H, 2F), or (E, H, 2, F) so that `shard` can split F, and `down` has shape (E, F, H).
 
     `shard` may split the tokens, the experts among cards that also split the tokens, and F. Rows then go all-to-all.
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ms_ops.ops.add_n.cases import terms
+from ms_ops.ops.grouped_matmul.cases import grouped
 from ms_ops.ops.moe.cases import Routing
 from ms_ops.ops.nsa.cases import Packing
 from ms_ops.ops.rope.cases import forward
@@ -13,7 +14,7 @@ from tests_st.distributed.case import Case
 
 HALF, BRAIN = {"dtype": "float16"}, {"dtype": "bfloat16"}
 BNSD, TND = ((4, 4, 4, 4), (1, 1, 4, 4)), ((8, 4, 4), (8, 1, 4))
-ROUTING = Routing(4, 2, 6)
+ROUTING, GROUPED = Routing(4, 2, 6), grouped([2, 0, 3], 4, 6, spare=1)
 PACKED, IMAGES = Packing((16, 3), heads=2, width=32).forward(), Sample(x=Random(2, 4, 6))
 
 
@@ -112,6 +113,11 @@ CASES = [
     Case("in_training_reduce_v2", IMAGES, "pair_tp", "- tp - -> (- tp -), (- tp -)"),
     Case("in_training_reduce_v2", IMAGES, "pair_tp", "- - tp -> (- - -), (- - -)", summed=("tp",), **HALF),
     Case("tensor_move", Sample(x=Random(4, 6)), "pair_tp", "- tp -> (- tp)"),
+    Case("grouped_matmul", GROUPED, "pair_tp", "(- -), - - tp, (-) -> (- tp)"),
+    Case("grouped_matmul", GROUPED, "pair_tp", "- tp, (- tp -), (-) -> (- -)", summed=("tp",)),
+    Case(
+        "grouped_matmul", grouped([1, 2, 0, 3], 4, 6, spare=2), "pair", "dp -, (dp - -), (dp) -> (dp -)", per_rank="dp"
+    ),
     # 4 cards
     rope("dp_tp", "dp tp - -", "(- - - -)"),
     rope("dp_sp", "dp - sp -", "- - sp -", 1, **HALF),

@@ -14,7 +14,9 @@ SHIPPED = yaml.safe_load((ROOT / "configs/train_zoo.yaml").read_bytes())
 BATCH, STEPS = 4, 8
 ADAPTER_TOLERANCE, ONE_CARD_TOLERANCE = 1e-4, 1e-3
 ROPE = {"aclnnRotaryPositionEmbedding", "aclnnRotaryPositionEmbeddingGrad"}
-MOE = {f"aclnnMoeToken{name}{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad")}
+MOE = {f"aclnnMoeToken{name}{grad}" for name in ("Permute", "Unpermute") for grad in ("", "Grad")} | {
+    "aclnnMoeGatingTopK"
+}
 _SPLITS = "data_parallel", "model_parallel", "context_parallel", "expert_parallel", "pipeline_stage", "micro_batch_num"
 
 # The balancing loss is not linear in the batch, so a job that has it is other maths on each split.

@@ -8,6 +8,7 @@ import functools
 import numpy as np
 import pytest
 
+from tests_st.ascend_sim import calls
 from tests_st.zoo.jobs import (
     ADAPTER_TOLERANCE,
     MOE,
@@ -101,7 +102,14 @@ def test_control_a_missing_gradient_in_the_adapter_is_noticed(tmp_path, on_one_c
     assert errors[0] <= ADAPTER_TOLERANCE and errors.max() > ONE_CARD_TOLERANCE
 
 
-def test_the_shipped_model_trains_in_bfloat16_with_its_balancing_loss(tmp_path, on_one_card):
-    run = train(tmp_path / "shipped", job_of("Qwen3-MoE", {"model": SHIPPED["model"]}), program="examples.train_zoo")
-    assert {call["tokens"]["dtype"] for call in run.arguments("aclnnMoeTokenPermute")} == {"bfloat16"}
-    np.testing.assert_allclose(run.losses, on_one_card("Qwen3-MoE").losses, rtol=0, atol=0.03)
+def test_the_shipped_model_in_bfloat16_makes_fewer_launches_than_with_all_of_mindformers_fusions(tmp_path):
+    # Its other fusion flags do nothing for a model whose layers all have experts.
+    fused = {"model": {"model_config": {"apply_rope_fusion": True, "moe_permute_fusion": True}}}
+    job = job_of("Qwen3-MoE", {"model": SHIPPED["model"]}, fused, data_parallel=2, expert_parallel=2)
+    theirs = train(tmp_path / "without", job, "--without-adapter", program="examples.train_zoo")
+    ours = train(tmp_path / "with", job, program="examples.train_zoo")
+    with_adapter, without = (len(calls.read(run.log)) / STEPS for run in (ours, theirs))
+    print(f"{with_adapter:.0f} launches a step, against {without:.0f}")
+    assert with_adapter <= 0.95 * without
+    assert {call["tokens"]["dtype"] for call in ours.arguments("aclnnMoeTokenPermute")} == {"bfloat16"}
+    np.testing.assert_allclose(ours.losses, theirs.losses, rtol=0, atol=0.03)

@@ -11,7 +11,10 @@ from mindformers.core import clip_grad
 from mindformers.modules import layers
 from mindformers.modules.transformer import moev3
 from mindformers.parallel_core.training_graph.base_models.common.embeddings import rope_utils
+from mindformers.parallel_core.training_graph.transformer.moe import router
 from mindformers.parallel_core.transformer_config import TransformerConfig
+
+from . import shims
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +46,7 @@ def test_enable_reports_and_disable_restores(adapter):
     report = adapter.enable(add_n=True)
     changed = {place for place, value in bindings().items() if before[place] != value}
     assert all(module.startswith("mindformers") for module, _ in changed)
-    assert len({name for _, name in changed}) == len(report) == 5
+    assert len({name for _, name in changed}) == len(report) == 6
     assert all(any(name in line for line in report) for _, name in changed)
     assert adapter.enable(add_n=True) == report
     adapter.disable()
@@ -56,18 +59,65 @@ def test_enable_reports_and_disable_restores(adapter):
         ("rope", "ApplyRotaryPosEmb"),
         ("llama_rope", "RotaryEmbedding"),
         ("dispatcher", "MoEAlltoAllTokenDispatcher"),
+        ("router", "TopKRouter"),
         ("legacy_moe", "ops"),
         ("add_n", "F"),
     ],
 )
 def test_each_flag_makes_one_replacement(flag, replaced, adapter):
-    nothing = dict.fromkeys(["rope", "llama_rope", "dispatcher", "legacy_moe", "add_n"], False)
-    assert len(adapter.enable()) == 4 and adapter.enable(**nothing) == ()
+    nothing = dict.fromkeys(["rope", "llama_rope", "dispatcher", "router", "legacy_moe", "add_n"], False)
+    assert len(adapter.enable()) == 5 and adapter.enable(**nothing) == ()
     before = bindings()
     assert len(adapter.enable(**nothing | {flag: True})) == 1
     assert {name for (module, name), value in bindings().items() if before[module, name] != value} == {replaced}
     with pytest.raises(TypeError, match=f"{flag} must be a bool, got 'no'"):
         adapter.enable(**{flag: "no"})
+
+
+def test_the_router_is_replaced_with_the_dispatcher_unless_it_is_named(adapter):
+    assert not any("TopKRouter" in line for line in adapter.enable(dispatcher=False))
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_fused"),
+    [
+        ({}, True),
+        ({"norm_topk_prob": False}, True),
+        ({"moe_router_topk": 1}, True),
+        ({"moe_router_score_function": "sigmoid"}, True),
+        ({"moe_router_score_function": "sigmoid", "moe_router_enable_expert_bias": True}, True),
+        (
+            {"moe_router_score_function": "sigmoid", "moe_router_enable_expert_bias": True, "norm_topk_prob": False},
+            True,
+        ),
+        ({"moe_router_num_groups": 2, "moe_router_group_topk": 1}, False),
+    ],
+    ids=str,
+)
+def test_the_router_matches_the_original(settings, is_fused, adapter, launches):
+    experts = {"num_moe_experts": 8, "moe_router_topk": 2, "moe_ffn_hidden_size": 2, "moe_grouped_gemm": True}
+    usual = {"norm_topk_prob": True, "moe_router_topk_scaling_factor": 1.5, "moe_router_dtype": "float32"}
+    layer = {"num_layers": 1, "num_attention_heads": 1, "add_bias_linear": False, "gated_linear_unit": True}
+    shims.install()
+    config, logits = TransformerConfig(**layer | experts | usual | settings), random(2, 5, 8)
+
+    def results():
+        cell = router.TopKRouter(config)
+        if config.moe_router_enable_expert_bias:
+            cell.expert_bias.set_data(random(8))
+
+        def score(logits):
+            probs, ids, scores = cell.routing(logits)
+            return (probs * random(*probs.shape)).sum() + (scores * random(8)).sum(), (probs, ids, scores)
+
+        gradient, (outputs,) = ms.grad(score, has_aux=True)(logits)
+        return [each.asnumpy() for each in (gradient, *outputs, *cell.get_parameters()) if each is not cell.weight]
+
+    expected = results()
+    adapter.enable()
+    for actual, wanted in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-5, strict=True)
+    assert launches() == ({"moe_top_k": 1, "moe_top_k_grad": 1} if is_fused else {})
 
 
 @pytest.mark.parametrize("compiled", [False, True])

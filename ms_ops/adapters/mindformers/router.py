@@ -43,7 +43,9 @@ class Router(router.TopKRouter):
     def __init__(self, config: Any) -> None:
         self._shards = False  # The base constructor may or may not shard.
         super().__init__(config)
-        self.is_fused = self.moe_router_dtype == float32 and not (self.enable_group_limited or self.force_expert_balance)
+        self.is_fused = self.moe_router_dtype == float32 and not (
+            self.enable_group_limited or self.force_expert_balance
+        )
         if not self.is_fused:
             return
         k, scale = self.num_experts_chosen, float(config.moe_router_topk_scaling_factor)
