@@ -130,7 +130,7 @@ class MoeExperts(_experts.cell("MoeExperts", per_rank=True, per_call=["compares_
         ep_group: str | None = None,
         per_rank: bool = False,
     ) -> None:
-        super().__init__(capacity, drop, ep_group, per_rank=per_rank)
+        super().__init__(capacity, drop, ep_group, compares_ranks=False, per_rank=per_rank)
         check_settings("MoeExperts", 1, capacity, None, drop)
         self._first_call = FirstCall()
 

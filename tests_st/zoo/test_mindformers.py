@@ -83,7 +83,7 @@ def test_the_router_is_replaced_with_the_dispatcher_unless_it_is_named(adapter):
     [
         ({}, True),
         ({"norm_topk_prob": False}, True),
-        ({"moe_router_topk": 1}, True),
+        ({"moe_router_topk": 1, "moe_router_pre_softmax": True}, True),
         ({"moe_router_score_function": "sigmoid"}, True),
         ({"moe_router_score_function": "sigmoid", "moe_router_enable_expert_bias": True}, True),
         (
@@ -99,7 +99,7 @@ def test_the_router_matches_the_original(settings, is_fused, adapter, launches):
     usual = {"norm_topk_prob": True, "moe_router_topk_scaling_factor": 1.5, "moe_router_dtype": "float32"}
     layer = {"num_layers": 1, "num_attention_heads": 1, "add_bias_linear": False, "gated_linear_unit": True}
     shims.install()
-    config, logits = TransformerConfig(**layer | experts | usual | settings), random(2, 5, 8)
+    config, logits = TransformerConfig(hidden_size=4, **layer | experts | usual | settings), random(2, 5, 8)
 
     def results():
         cell = router.TopKRouter(config)
