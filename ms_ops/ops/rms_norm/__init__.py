@@ -114,8 +114,7 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float = 1e-6) -> Tensor:
 def _backward(
     dy: Tensor, d_rstd: Tensor | None, x: Tensor, weight: Tensor, rstd: Tensor, epsilon: float
 ) -> tuple[Tensor, Tensor]:
-    # On CPU nothing reads `rstd`, so a graph drops this operator and runs only the kernel of `rms_norm`.
-    dx, d_weight = _grad(dy, x, None if library.device() == "CPU" else rstd, weight, epsilon)
+    dx, d_weight = _grad(dy, x, rstd, weight, epsilon)
     return dx, d_weight.astype(weight.dtype)
 
 
@@ -134,7 +133,6 @@ def _grad_backward(
     return d_dy.astype(x.dtype), d_x.astype(x.dtype), None, d_weight.astype(weight.dtype)
 
 
-rms_norm.cpu_kernel(None, "rms_norm")
 rms_norm_with_rstd.cpu_kernel(None, "rms_norm")
 rms_norm_grad.cpu_kernel(None, "rms_norm_grad", omits=["rstd"])
 
