@@ -145,7 +145,7 @@ def main() -> None:
             [*command, f"--only={name}", f"--measure={side}"],
             text=True,
             timeout=3600,
-            env=os.environ | ONE_THREAD | ({} if name in NEEDS_VALUES else WITHOUT_VALUES),
+            env={**os.environ, **ONE_THREAD, **({} if name in NEEDS_VALUES else WITHOUT_VALUES)},
         )
         return float(output.splitlines()[-1])
 

@@ -58,6 +58,13 @@ def _zeros(shape: Shape, dtype: object) -> Tensor:
     return mint.zeros(shape, dtype=float32).astype(dtype)  # The CPU cannot make bfloat16 zeros.
 
 
+def _with_optional_gradients(call: Call) -> set[str]:
+    """The outputs whose gradient the backward function takes as None if it is unused, which saves making zeros."""
+    parameters = call.operator.backward.parameters.values() if call.operator.backward else ()
+    pairs = zip(call.operator.differentiable_outputs, parameters, strict=False)
+    return {output.name for output, parameter in pairs if str(parameter.annotation).endswith("| None")}
+
+
 def backward_of(source: Source, call: Call, leading: Sequence[str] = ()) -> Function:
     """Takes `leading`, each tensor of `readers` and each gradient of `differentiable`; any may be None.
 
@@ -65,12 +72,15 @@ def backward_of(source: Source, call: Call, leading: Sequence[str] = ()) -> Func
     """
     saved, upstream = numbered("t", readers(call)), numbered("g", differentiable(call))
     not_saved, values, gradients = source.constant(_NotSaved), settings_from(source, call, ""), {}
+    optional = _with_optional_gradients(call)
     for name, spec in (call.inputs | call.outputs).items():
         shape, dtype = source.constant(spec.shape), source.constant(dtype_of(spec.dtype))
         values[name] = f"{not_saved}({shape}, {len(spec.shape or ())}, {dtype})"
         if name in saved:
             values[name] = f"({values[name]} if {saved[name]} is None else {saved[name]})"
-        if name in upstream:
+        if name in upstream and name in optional:
+            gradients[name] = upstream[name]
+        elif name in upstream:
             gradients[name] = (
                 f"({source.constant(_zeros)}({shape}, {dtype}) if {upstream[name]} is None else {upstream[name]})"
             )

@@ -320,7 +320,8 @@ FEATURES = {
     ],
     "writes": [
         Feature("input written before", around(input_written_before)),
-        Feature("result written after", around(result_written_after)),
+        # The router's gradient reads its results, as that of MindSpore's softmax does.
+        Feature("result written after", around(result_written_after), leaves_out=("moe_top_k",)),
         Feature("one tensor passed twice", passed_twice),
         Feature("uninitialised Parameters", uninitialised),
     ],

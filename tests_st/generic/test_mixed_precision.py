@@ -169,7 +169,11 @@ def test_a_cast_cell_that_release_1_pickled_keeps_its_dtype_and_its_tables(mode)
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("operator", [each for each in OPERATORS if "float32" not in each.output_dtypes], ids=repr)
+@pytest.mark.parametrize(
+    "operator",  # rms_norm has no kernel of its own: it calls an inner operator
+    [each for each in OPERATORS if "float32" not in each.output_dtypes and each.name != "rms_norm"],
+    ids=repr,
+)
 def test_a_kernel_refuses_buffers_of_another_dtype(operator):
     """A primitive is for float32, and is then handed float16, as MindSpore's casts would do."""
     single, half = (Call(operator, operator.typical.filled(dtype)) for dtype in ("float32", "float16"))
