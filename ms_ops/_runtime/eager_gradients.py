@@ -59,10 +59,13 @@ def _zeros(shape: Shape, dtype: object) -> Tensor:
 
 
 def _with_optional_gradients(call: Call) -> set[str]:
-    """The outputs whose gradient the backward function takes as None if it is unused, which saves making zeros."""
+    """The outputs whose gradient the backward function takes as None if it is unused, which saves making zeros.
+
+    For an output that needs an optional input, None already says that the input was left out.
+    """
     parameters = call.operator.backward.parameters.values() if call.operator.backward else ()
     pairs = zip(call.operator.differentiable_outputs, parameters, strict=False)
-    return {output.name for output, parameter in pairs if str(parameter.annotation).endswith("| None")}
+    return {each.name for each, parameter in pairs if not each.needs and str(parameter.annotation).endswith("| None")}
 
 
 def backward_of(source: Source, call: Call, leading: Sequence[str] = ()) -> Function:

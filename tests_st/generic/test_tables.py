@@ -10,7 +10,13 @@ from ms_ops._core.registry import OPERATORS as DECLARED
 from tests_st.cases import OPERATORS
 from tests_st.harness.selection import every_operator, small_samples
 
-IN_MODELS = {"apply_rotary", "ApplyRotary", "packed_positions", "MoeDispatcher"}  # tested in tests_st/models
+IN_MODELS = {
+    "apply_rotary",
+    "ApplyRotary",
+    "packed_positions",
+    "MoeDispatcher",
+    "MoeExperts",
+}  # tested in tests_st/models
 
 
 def public(module, is_wanted):

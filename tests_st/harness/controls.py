@@ -7,7 +7,7 @@ import pytest
 from tests_st.cases import OPERATORS
 
 # The operator that the controls spoil. It has a Cell, settings, gradients and contents that can be bad.
-CONTROL = next(operator for operator in OPERATORS if operator.cell and operator.bad_contents)
+CONTROL = next(operator for operator in OPERATORS if operator.name == "moe_token_permute")
 
 
 def _slightly_off(**arguments):

@@ -26,6 +26,7 @@ def counting_library(tmp_path_factory):
     library = ctypes.CDLL(counting)
     library.TakeLaunches.restype = ctypes.c_char_p
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native.cpu_library(), "MsOpsOne", library.MsOpsOne)  # for eager calls
         patch.setattr(native, "library_path", lambda name: counting)
         yield library
 
