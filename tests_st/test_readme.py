@@ -18,7 +18,7 @@ def code_in(page):
 def test_the_usage_example_runs(tmp_path):
     (tmp_path / "usage.py").write_text(code_in("README.md"))
     names = runpy.run_path(tmp_path / "usage.py")
-    assert names["rows"].asnumpy().shape == (4096, 64)
+    assert names["rows"].shape == (4096, 64) and names["y"].asnumpy().shape == (2048, 64)
 
 
 def test_every_link_in_the_docs_leads_to_a_file():
