@@ -10,12 +10,13 @@ from mindspore import Parameter, ops
 from .._core.call import Argument, Call, TensorSpec, check_results, resolve
 from .._core.dimensions import ANY_AXES, TextRule
 from .._core.precision import Precision, cast_arguments
-from .._core.routes import empty_route
+from .._core.routes import body_route, empty_route
 from .._core.schema import Declaration
 from .._core.settings import parse_settings
 from . import dynamic
 from .gradients import has_gradient, with_backward, with_gradient_of
 from .private_api import device_target
+from .private_capture import is_tracing
 from .routing import report, route_of, write_route
 from .source import Source
 from .steps import write_steps
@@ -33,7 +34,7 @@ def plan(
 ) -> Plan:
     """A user's call has a `precision`. One operator's call of another has none, and is never cast."""
     parsed = parse_settings(operator, settings)
-    return _plan(operator, arguments, parsed, precision, takes_detours, device_target(), operator.revision)
+    return _plan(operator, arguments, parsed, precision, takes_detours, device_target(), is_tracing(), operator.revision)
 
 
 @functools.lru_cache(4096)
@@ -44,6 +45,7 @@ def _plan(
     precision: Precision | None,
     takes_detours: bool,
     device: str,
+    is_traced: bool,
     revision: int,
 ) -> Plan:
     arguments, casts = cast_arguments(operator, arguments, precision)
@@ -80,6 +82,9 @@ def require_parameters(source: Source, call: Call, values: Values) -> None:
 
 def _write(source: Source, call: Call, values: Values, takes_detours: bool = True) -> Values:
     route, operator = route_of(call, True, takes_detours), call.operator
+    if is_tracing() and has_gradient(call) and not operator.backward:
+        # A trace differentiates the optimized graph, which has lost the mark that lends a kernel the body's gradient.
+        route = body_route(call, "it is traced, and the operator has no backward function")
     report(call, route)
     if operator.list_count and device_target() == "Ascend":
         # The gradient of a tensor that goes straight into a tuple would skip the in-place writes to it.

@@ -113,3 +113,10 @@ def test_the_shipped_model_in_bfloat16_makes_fewer_launches_than_with_all_of_min
     assert with_adapter <= 0.95 * without
     assert {call["tokens"]["dtype"] for call in ours.arguments("aclnnMoeTokenPermute")} == {"bfloat16"}
     np.testing.assert_allclose(ours.losses, theirs.losses, rtol=0, atol=0.03)
+
+
+def test_recompute_keeps_the_routers_logits(tmp_path, on_one_card):
+    run, plain = train(tmp_path / "recomputed", job_of("Qwen3-MoE", RECOMPUTE)), on_one_card("Qwen3-MoE")
+    assert run.distance(plain) <= ADAPTER_TOLERANCE
+    assert len(run.arguments(ATTENTION)) == 2 * len(plain.arguments(ATTENTION))
+    assert len(run.arguments("aclnnMatmul")) == len(plain.arguments("aclnnMatmul")) > 0  # The other layers use aclnnMm.
