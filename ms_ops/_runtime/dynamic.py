@@ -95,7 +95,11 @@ def write_zeros(source: Source, call: Call, values: Values) -> Values:
     """Every output as zeros: a sum over nothing."""
     known = [call.shape(name) for name in call.outputs]
     if any(None in shape for shape in known):
-        shapes = ask_shapes(source, call, values, "outputs", list(map(len, known)))
+        answers = ask_shapes(source, call, values, "outputs", list(map(len, known)))
+        shapes = [  # What is known stays a constant, or the rest of the graph would not know it either.
+            tuple_of(f"{answer}[{axis}]" if size is None else str(size) for axis, size in enumerate(shape))
+            for answer, shape in zip(answers, known, strict=True)
+        ]
     else:
         shapes = list(map(source.constant, known))
     return {

@@ -34,7 +34,9 @@ def plan(
 ) -> Plan:
     """A user's call has a `precision`. One operator's call of another has none, and is never cast."""
     parsed = parse_settings(operator, settings)
-    return _plan(operator, arguments, parsed, precision, takes_detours, device_target(), is_tracing(), operator.revision)
+    return _plan(
+        operator, arguments, parsed, precision, takes_detours, device_target(), is_tracing(), operator.revision
+    )
 
 
 @functools.lru_cache(4096)

@@ -233,6 +233,8 @@ def variant(call, factor):
 
 
 def mapped(calls, mode, indices_too=True):
+    if ms.get_context("device_target") == "Ascend":  # where MindSpore cannot map its own grouped product
+        calls = [call for call in calls if "grouped_matmul" not in call.label]
     batches = Batch(calls), Batch([variant(call, -0.5) for call in calls])
     axes = tuple(0 if indices_too or is_float(dtype_of(array)) else None for array in batches[0].inputs)
     pairs = zip(*(batch.inputs for batch in batches), strict=True)

@@ -12,6 +12,7 @@ from mindspore import Tensor, int64, mint, nn, ops
 from mindspore.ops.auto_generate import GroupedMatmulV4
 
 from ... import library
+from ..private_primitives import is_traced
 from ..shapes import reshape, transpose
 
 _ONE_OUTPUT, _COUNTS, _NO_ACTIVATION = 3, 1, 0
@@ -64,8 +65,10 @@ def rows_by_weight(x: Tensor, weight: Tensor, group_sizes: Tensor) -> Tensor:
     """CANN does not write the rows past the last group. They may hold NaN, so a factor of 0 would not clear them."""
     rows = x.shape[0]
     is_past = mint.greater_equal(mint.arange(0, rows, 1, dtype=int64), mint.sum(group_sizes, dtype=int64))
-    product = _multiply(_dense(x), weight, group_sizes, _BY_ROWS)
-    return mint.where(reshape(is_past, (rows, 1)), _zero(x.dtype), product)
+    is_past = reshape(is_past, (rows, 1))
+    if library.is_compiling() and is_traced():  # A trace differentiates these steps, and would leave dx unwritten too.
+        x = mint.where(is_past, _zero(x.dtype), x)
+    return mint.where(is_past, _zero(x.dtype), _multiply(_dense(x), weight, group_sizes, _BY_ROWS))
 
 
 def rows_by_transposed_weight(dy: Tensor, weight: Tensor, group_sizes: Tensor) -> Tensor:
