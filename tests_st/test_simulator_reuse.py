@@ -20,6 +20,8 @@ FUNCTIONS = {
         **dict.fromkeys(["AddN", "RotaryPositionEmbedding", "NsaCompress"], BOTH),
         **dict.fromkeys(["RotaryPositionEmbeddingGrad", "NsaCompressGrad", *PLAIN_MOE], ONLY_REPEATABLE),
         **dict.fromkeys([name.replace("mute", "muteWithEp") for name in PLAIN_MOE], ONLY_REPEATABLE),
+        **dict.fromkeys([name.replace("mute", "muteWithRoutingMap") for name in PLAIN_MOE], BOTH),
+        "MoeTokenUnpermuteWithRoutingMapGrad": ONLY_REPEATABLE,
     },
     "950": {
         **dict.fromkeys(["RotaryPositionEmbedding", *PLAIN_MOE], BOTH),

@@ -16,5 +16,5 @@ def test_every_function_is_right_and_stays_out_of_the_hash_cache(soc):
     bindings = [each.aclnn for name, each in OPERATORS.items() if each.aclnn and name.startswith("ms_ops::")]
     ours = {each.function for each in bindings if soc not in each.not_on}
     assert ours <= set(report["launched"])
-    assert not (ours - {"aclnnInplaceCopy"}) & set(report["hashed"])  # MindSpore launches copies of its own
+    assert not (ours - {"aclnnInplaceCopy", "aclnnMul"}) & set(report["hashed"])  # MindSpore launches those too
     assert "aclnnNeg" in report["hashed"], "the control"

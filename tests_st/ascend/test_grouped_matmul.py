@@ -79,7 +79,8 @@ def test_a_gradient_that_nobody_wants_is_skipped(mode):
         return plain(rows, weight)
 
     assert launches_of(Step(of_x), ones(7, 4), mode)[0] == sorted([Y, DX])
-    assert launches_of(Step(of_weight), ones(7, 4), mode)[0] == sorted([Y, D_WEIGHT])
+    awaited = [DX] if mode == "graph" else []  # which keeps an optimizer from writing the weight too early
+    assert launches_of(Step(of_weight), ones(7, 4), mode)[0] == sorted([Y, D_WEIGHT, *awaited])
 
 
 def past_the_groups_in_used_memory(multiply):

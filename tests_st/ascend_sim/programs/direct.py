@@ -6,7 +6,7 @@ import numpy as np
 
 from ..calls import library
 
-_DTYPES = {"float32": 0, "float16": 1, "int32": 3, "int64": 9, "bfloat16": 27}
+_DTYPES = {"bool": 12, "float32": 0, "float16": 1, "int32": 3, "int64": 9, "bfloat16": 27}
 cann = library()
 cann.aclCreateTensor.restype = cann.aclCreateTensorList.restype = cann.aclCreateIntArray.restype = c.c_void_p
 

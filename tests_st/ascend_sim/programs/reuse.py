@@ -47,6 +47,7 @@ def small_calls():
 
     [x, y, z], order, window = ones(*[[2, 1]] * 3), rows(0, 1), [0, 2]
     rope, nsa = ones(*[[1, 1, 2]] * 7), ones(*[[1, 1, 16], [16, 1, 16], [16, 1]] * 2, dtype="float16")
+    chosen, [probs, d_probs], spare = Tensor([2, 1], 1, "bool"), ones([2, 1], [2]), (rows(0, 0), rows(0, 0))
     return {
         "AddN": ([x, y], z),
         "RotaryPositionEmbedding": (*rope[:3], 0, rope[3]),
@@ -59,6 +60,10 @@ def small_calls():
         "MoeTokenPermuteWithEpGrad": (x, order, None, 1, window, False, y, z),
         "MoeTokenUnpermuteWithEp": (x, order, None, 1, window, False, None, y),
         "MoeTokenUnpermuteWithEpGrad": (x, order, x, None, False, None, window, 1, y, z),
+        "MoeTokenPermuteWithRoutingMap": (x, chosen, None, 2, False, y, None, rows(0, 0)),
+        "MoeTokenPermuteWithRoutingMapGrad": (x, None, order, chosen, 1, 2, False, y, None),
+        "MoeTokenUnpermuteWithRoutingMap": (x, order, chosen, probs, False, [2, 1], y, *spare, d_probs),
+        "MoeTokenUnpermuteWithRoutingMapGrad": (x, order, order, chosen, x, probs, False, [2, 1], y, z),
         "NsaCompress": (*nsa[1:3], [16], "TND", 16, 16, 0, nsa[3]),
         "NsaCompressGrad": (*nsa[:3], [16], 16, 16, 0, "TND", *nsa[4:]),
     }
