@@ -11,7 +11,14 @@ from .models import MODELS, Size, training_step
 
 # The one layer's queries and keys. The tables are constants, so there is no "rope_table_grad".
 ROPE = {"rope": 2, "rope_full_grad": 2}
-MOE = {"moe_permute": 1, "moe_combine": 2, "moe_combine_grad": 1, "moe_top_k": 1, "moe_top_k_grad": 1}
+MOE = {
+    "moe_permute": 1,
+    "moe_combine": 2,
+    "moe_combine_grad": 1,
+    "moe_top_k": 1,
+    "moe_top_k_grad": 1,
+    "moe_sort_keys": 1,
+}
 
 
 @functools.cache

@@ -9,6 +9,8 @@ from mindspore import mint, ops
 from mindspore.ops import auto_generate as generated
 from torch.nn import functional as F
 
+import ms_ops
+
 from .comparing import call, case, check, ints, normal, to_numpy, uniform
 
 # Attention: four query heads share two key heads.
@@ -228,6 +230,18 @@ case(
     *(LOGITS, TARGETS, WEIGHTS),
     grad=False,
 )
+
+
+# The router, which only ms_ops binds
+def route(score, logits):
+    scores = logits.softmax(1) if score == "softmax" else logits.sigmoid()
+    probs, ids = scores.topk(3)
+    return 2.5 * probs / probs.sum(1, keepdim=True), ids, scores
+
+
+for score in ("softmax", "sigmoid"):
+    ours = functools.partial(ms_ops.moe_top_k, k=3, score=score, scale=2.5)
+    case(f"{score} router", ours, functools.partial(route, score), normal(5, 8))
 
 
 # The update
