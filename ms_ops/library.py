@@ -173,6 +173,7 @@ class Operator(Generic[_Parameters, _Result]):
         run: Function | None = None,
         fixed: Mapping[str, object] | None = None,
         widen: _Widen = False,
+        eager_only: bool = False,
     ) -> None:
         """Adds a way around what the aclnn function gets wrong or refuses. The first that applies is taken.
 
@@ -184,13 +185,14 @@ class Operator(Generic[_Parameters, _Result]):
                 It need not be differentiable.
             fixed: Further arguments of `run`.
             widen: As for `operator`.
+            eager_only: A graph never takes it, as `run` needs if it writes in place.
         """
         with self._adding() as declared:
             if not callable(when):
                 raise ValueError(f"when must be a function of the call and the target, got {when!r}")
             if any(each.name == name for each in declared.detours):
                 raise ValueError(f"it already has a detour named {name!r}")
-            declared.detours += (Detour(name, reason, when, self._steps(run, fixed, widen)),)
+            declared.detours += (Detour(name, reason, when, self._steps(run, fixed, widen), eager_only),)
 
     def on_window(self, function: _Function) -> _Function:
         """Decorates what a rank runs when the rule's `windowed` dimension is split. It also takes `window`, a pair."""

@@ -19,7 +19,7 @@ def ints(*shape):
 
 def call_of(name, arguments, *settings):
     operator = OPERATORS[f"ms_ops::{name}"]
-    return resolve(operator, arguments, parse_settings(operator, settings))
+    return resolve(operator, arguments, parse_settings(operator, operator.with_later_settings(settings)))
 
 
 def shapes_of(*arguments):

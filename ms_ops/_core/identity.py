@@ -75,7 +75,8 @@ class Identity(NamedTuple):
         inputs = {
             each.name: TensorSpec(dtype, None) for each, dtype in zip(declared, self.dtypes, strict=True) if dtype
         }
-        settings = {each.name: value for each, value in zip(operator.settings, self.settings, strict=True)}
+        values = operator.with_later_settings(self.settings)
+        settings = {each.name: value for each, value in zip(operator.settings, values, strict=True)}
         call = Call(operator, declared, inputs, settings | dict.fromkeys(self.variables, UNKNOWN))
         call.outputs = {name: TensorSpec(call.output_dtype(name), None) for name in present_outputs(call)}
         return call

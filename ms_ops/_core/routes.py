@@ -58,7 +58,9 @@ def choose_route(call: Call, target: Target | None, compiled: bool, takes_detour
         return empty_route(call)
     else:
         detours = operator.detours if call.rule.dims and takes_detours else ()
-        if detour := next((each for each in detours if each.when(call, target)), None):
+        if detour := next(
+            (each for each in detours if not (compiled and each.eager_only) and each.when(call, target)), None
+        ):
             return Route("detour", detour.name, detour.reason, detour.steps)
         if operator.aclnn:
             kernel = Route("aclnn function", operator.aclnn.function, "no detour applies")

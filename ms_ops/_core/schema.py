@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -74,7 +75,7 @@ class Setting:
         parse: Returns the value as None, a bool, number or str, or a tuple of them, and must accept its own result.
             It refuses by raising TypeError or ValueError with the words that follow "must be".
         variable: It is an int or a sequence of ints that a graph may learn only as it runs. Eagerly, one plan serves
-            all its values, so it may change with every call.
+            all its values, so it may change with every call. A sequence may also come as a tensor.
         length: Of a variable sequence, if that is fixed.
     """
 
@@ -98,6 +99,9 @@ class Rule:
         group: A setting that is None, or names the communication group within which the operator exchanges rows.
         exchanged: Maps a name to another, over some of whose cards it may be split. Those cards become the `group`.
         like: Maps a name to another that is always split in the same way.
+        within: Maps a name to an `independent` one, over some or none of whose cards it may be split. If the strategy
+            does not say, it is split like that one where its size divides, and else not at all.
+        otherwise: A second rule for the same shapes, which serves the splits that this one refuses.
         note: Closes the message about a shape that does not fit.
     """
 
@@ -111,6 +115,8 @@ class Rule:
     group: str = field(default="", kw_only=True)
     exchanged: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     like: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    within: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    otherwise: Rule | None = field(default=None, kw_only=True)
     note: str = field(default="", kw_only=True)
 
 
@@ -175,6 +181,7 @@ class Detour:
     reason: str
     when: Callable[[Call, Target], bool]
     steps: Steps
+    eager_only: bool = False
 
 
 @dataclass(eq=False, kw_only=True)
@@ -216,6 +223,12 @@ class Declaration:
     @property
     def differentiable_outputs(self) -> tuple[DeclaredOutput, ...]:
         return tuple(each for each in self.outputs if each.dtype in (None, *DIFFERENTIABLE))
+
+    def with_later_settings(self, stored: Sequence[object]) -> tuple[object, ...]:
+        """A pickle or a MindIR file lacks the settings that the operator has gained since. They get their defaults."""
+        later = ((each, self.signature.parameters[each.name].default) for each in self.settings[len(stored) :])
+        with_defaults = itertools.takewhile(lambda pair: pair[1] is not inspect.Parameter.empty, later)
+        return (*stored, *(each.parse(default) for each, default in with_defaults))
 
     def list_length(self, count: int) -> int:
         """In a call with `count` tensors, absent ones included. All lists of a call are equally long."""

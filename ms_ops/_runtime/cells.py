@@ -60,6 +60,7 @@ class OperatorCell(nn.Cell):
     def __setstate__(self, state: object) -> None:
         """A pickle of version 1 has no options, and MindSpore has the flags of `to_float` there."""
         super().__setstate__(state)
+        self._settings = self._declaration.with_later_settings(self._settings)
         self._use(Strategy.loads(self._strategy))
         flags = self.get_flags()
         self.add_flags(**{flag: flags.pop(flag) for flag in CAST_FLAGS if flag in flags})

@@ -178,9 +178,8 @@ def test_a_kernel_refuses_buffers_of_another_dtype(operator):
     """A primitive is for float32, and is then handed float16, as MindSpore's casts would do."""
     single, half = (Call(operator, operator.typical.filled(dtype)) for dtype in ("float32", "float16"))
     declared = DECLARED[f"ms_ops::{operator.name}"]
-    arguments = {each.name: single.arguments.get(each.name) for each in declared.settings}
-    defaults = {"padded_mode": False, "act_seq_len_type": 0, "layout": "TND"}
-    settings = tuple(defaults.get(name) if value is None else value for name, value in arguments.items())
+    defaults = {name: parameter.default for name, parameter in declared.signature.parameters.items()}
+    settings = tuple(single.arguments.get(each.name, defaults[each.name]) for each in declared.settings)
     with launcher.choosing(launcher.FALLBACK):
         launch = eager.plan(declared, tuple(feed([single])), settings)
     with pytest.raises(RuntimeError, match="the kernel's (in|out)put [0-9] "):

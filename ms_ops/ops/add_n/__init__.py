@@ -11,8 +11,9 @@ from ... import library
 from ...library import FLOATS, Call, Input
 
 
-def _rounds_repeatedly(call: Call) -> bool:
-    return len(call.inputs) > 2 and call.outputs["sum"].dtype in ("float16", "bfloat16")
+def _needs_widening(call: Call) -> bool:
+    is_half = call.outputs["sum"].dtype in ("float16", "bfloat16")
+    return call.settings["round_once"] and len(call.inputs) > 2 and is_half
 
 
 @library.operator(
@@ -20,15 +21,17 @@ def _rounds_repeatedly(call: Call) -> bool:
     "tensors[...] -> sum[...]",
     split=["..."],
     inputs={"tensors": Input(dtypes=(*FLOATS, "int32", "int64"), saved_for=[], pads_at="start")},
-    widen=_rounds_repeatedly,
+    widen=_needs_widening,
     linear=True,
 )
-def add_n(tensors: Sequence[Tensor]) -> Tensor:
+def add_n(tensors: Sequence[Tensor], *, round_once: bool = True) -> Tensor:
     """Adds tensors elementwise. Half-precision inputs are summed in float32 and rounded once.
 
     Args:
         tensors: A tuple or list of one or more tensors with one shape, of rank 0 to 8, and one dtype: float32,
             float16, bfloat16, int32 or int64.
+        round_once: False lets Ascend round after each addition, as `ops.addn` does, which takes one launch and no
+            float32 copies. The CPU rounds once either way.
 
     Returns:
         The sum, with that shape and dtype.
@@ -46,7 +49,7 @@ def add_n(tensors: Sequence[Tensor]) -> Tensor:
     if len(tensors) == 1:
         return mint.clone(tensors[0])
     # Eagerly, MindSpore would keep memory for each shape that its AddN sees.
-    return ops.addn(tensors) if library.is_compiling() else functools.reduce(mint.add, tensors)
+    return ops.addn(tensors) if library.is_compiling() or not round_once else functools.reduce(mint.add, tensors)
 
 
 local_add_n = add_n.local()
@@ -57,12 +60,12 @@ def _backward(d_sum: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     return (d_sum,) * len(tensors)
 
 
-add_n.cpu_kernel(None, "add_n")
-add_n.aclnn("aclnnAddN(const aclTensorList *tensors, aclTensor *sum)", not_on=["950"])
+add_n.cpu_kernel(None, "add_n", omits=["round_once"])
+add_n.aclnn("aclnnAddN(const aclTensorList *tensors, aclTensor *sum)", omits=["round_once"], not_on=["950"])
 add_n.detour(
     "widened",
     "CANN rounds to half precision after every addition",
-    when=lambda call, target: _rounds_repeatedly(call),
+    when=lambda call, target: _needs_widening(call),
     run=local_add_n,
     widen=True,
 )

@@ -26,14 +26,15 @@ def terms(count: int, *shape: int) -> Sample:
 OPERATORS = [
     OperatorCases(
         name="add_n",
-        signature="(tensors)",
-        reference=lambda tensors: sum(tensors),
+        signature="(tensors, *, round_once=True)",
+        reference=lambda tensors, round_once=True: sum(tensors),
         output_dtypes=("tensors",),
         differentiable=("tensors",),
         dtypes=(*FLOATS, "int32", "int64"),
         typical=terms(3, 2, 5),
         samples=[
             Sample(tensors=(Random(3), Random(3))),
+            terms(2, 5).but(round_once=False),
             *(terms(2, *(2, 1, 3, 1, 1, 2, 1, 1)[:rank]) for rank in range(9)),
             *(terms(count, 37) for count in (1, 4, 5, 8, 9, 17, 70)),
             *(terms(3, size) for size in (1, 15, 16, 63, 64, 65, 4099)),
@@ -50,6 +51,7 @@ OPERATORS = [
         ],
         refusals=[
             Refusal(ValueError, tensors=[]),
+            Refusal(TypeError, round_once=0),
             Refusal(TypeError, tensors=Random(2, 3)),
             Refusal(TypeError, tensors=None),
             Refusal(TypeError, tensors=[Random(2), 1.0]),

@@ -1,4 +1,4 @@
-"""L2Normalize: x / sqrt(max(sum of squares, epsilon)).
+"""L2Normalize: x / sqrt(sum of squares), with epsilon as a floor of that sum or added to it.
 
 On Ascend the bodies run. CANN has no aclnn function for it, and its graph operator has no bfloat16 and a wrong gradient
 below epsilon.
@@ -29,7 +29,17 @@ def _epsilon(value: object) -> float:
     return epsilon
 
 
-_FIRST, _SETTINGS = Input(dtypes=FLOATS, ranks=range(1, 9)), {"axis": Setting(_axis), "epsilon": Setting(_epsilon)}
+_FIRST = Input(dtypes=FLOATS, ranks=range(1, 9))
+_SETTINGS = {
+    "axis": Setting(_axis),
+    "epsilon": Setting(_epsilon),
+    "epsilon_mode": Setting(library.one_of("max", "add")),
+}
+
+
+def _check(call: Call) -> None:
+    if call.settings["epsilon_mode"] == "add" and call.settings["epsilon"] < 0:
+        call.refuse(f"epsilon must be at least 0 with epsilon_mode 'add', got {call.settings['epsilon']}")
 
 
 def _rule(call: Call) -> Rule:
@@ -49,37 +59,48 @@ def _dot(a: Tensor, b: Tensor, axes: Sequence[int]) -> Tensor:
     return total
 
 
-def _scales(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor]:
+def _inverse_norm(squares: Tensor, epsilon: float, epsilon_mode: str) -> Tensor:
+    return mint.rsqrt(squares + epsilon if epsilon_mode == "add" else mint.clamp(squares, min=epsilon))
+
+
+def _scales(x: Tensor, axes: Sequence[int], epsilon: float, epsilon_mode: str) -> tuple[Tensor, Tensor]:
     """1 / norm, and 1 / norm^2 where the norm depends on x and 0 where epsilon holds it."""
     squares = _dot(x, x, axes)
-    scale = mint.rsqrt(mint.clamp(squares, min=epsilon))
-    return scale, (squares > epsilon).astype(float32) * scale * scale
+    scale = _inverse_norm(squares, epsilon, epsilon_mode)
+    return scale, scale * scale if epsilon_mode == "add" else (squares > epsilon).astype(float32) * scale * scale
 
 
 @library.operator(
-    "ms_ops::l2_normalize", _rule, inputs={"x": _FIRST}, outputs={"y": Output()}, settings=_SETTINGS, widen=True
+    "ms_ops::l2_normalize",
+    _rule,
+    inputs={"x": _FIRST},
+    outputs={"y": Output()},
+    settings=_SETTINGS,
+    check=_check,
+    widen=True,
 )
-def l2_normalize(x: Tensor, axis: int | Sequence[int], epsilon: float = 1e-4) -> Tensor:
+def l2_normalize(x: Tensor, axis: int | Sequence[int], epsilon: float = 1e-4, epsilon_mode: str = "max") -> Tensor:
     """Divides by the L2 norm over `axis`: `x / sqrt(max(sum(x * x), epsilon))`, computed in float32.
 
     Args:
         x: Rank 1 to 8, in float32, float16 or bfloat16.
         axis: The axes to normalise over. Repeats count once; with none, each element stands alone.
         epsilon: The floor of the sum of squares. PyTorch's `eps` floors the norm, so it is the square root of this.
+        epsilon_mode: "max", or "add" for `x / sqrt(sum(x * x) + epsilon)`, as gated delta nets have it.
 
     Returns:
         A tensor with the shape and dtype of `x`.
 
     Raises:
         TypeError: If a type or dtype is unsupported.
-        ValueError: If the rank is 0 or above 8, an axis is out of range, or float32 cannot hold `epsilon`.
+        ValueError: If the rank is 0 or above 8, an axis is out of range, or `epsilon` or its mode does not fit.
 
     Examples:
         >>> import mindspore as ms, ms_ops
         >>> ms_ops.l2_normalize(ms.Tensor([[0, 2], [-4, 0]], ms.float32), axis=1).asnumpy().tolist()
         [[0.0, 1.0], [-1.0, 0.0]]
     """
-    return x * mint.rsqrt(mint.clamp(_dot(x, x, axis), min=epsilon))  # type: ignore[arg-type]
+    return x * _inverse_norm(_dot(x, x, axis), epsilon, epsilon_mode)  # type: ignore[arg-type]
 
 
 @library.operator(
@@ -90,8 +111,8 @@ def l2_normalize(x: Tensor, axis: int | Sequence[int], epsilon: float = 1e-4) ->
     settings=_SETTINGS,
     widen=True,
 )
-def l2_normalize_grad(dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float) -> Tensor:
-    scale, curvature = _scales(x, axis, epsilon)
+def l2_normalize_grad(dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float, epsilon_mode: str = "max") -> Tensor:
+    scale, curvature = _scales(x, axis, epsilon, epsilon_mode)
     return (dy - x * (curvature * _dot(x, dy, axis))) * scale
 
 
@@ -99,22 +120,31 @@ _grad = l2_normalize_grad.local()
 
 
 @l2_normalize.backward
-def _backward(dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float) -> Tensor:
-    return _grad(dy, x, axis, epsilon)
+def _backward(dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float, epsilon_mode: str) -> Tensor:
+    return _grad(dy, x, axis, epsilon, epsilon_mode)
 
 
 @l2_normalize_grad.backward
-def _grad_backward(ddx: Tensor, dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor]:
-    d_dy = _grad(ddx, x, axis, epsilon)
+def _grad_backward(
+    ddx: Tensor, dy: Tensor, x: Tensor, axis: Sequence[int], epsilon: float, epsilon_mode: str
+) -> tuple[Tensor, Tensor]:
+    d_dy = _grad(ddx, x, axis, epsilon, epsilon_mode)
     dy, x, a = dy.astype(float32), x.astype(float32), ddx.astype(float32)
-    scale, curvature = _scales(x, axis, epsilon)
+    scale, curvature = _scales(x, axis, epsilon, epsilon_mode)
     x_dy, x_a = _dot(x, dy, axis), _dot(x, a, axis)
     d_x = (x * (3 * curvature * x_a * x_dy - _dot(a, dy, axis)) - a * x_dy - dy * x_a) * (scale * curvature)
     return d_dy, d_x.astype(ddx.dtype)
 
 
-l2_normalize.cpu_kernel(None, "l2_normalize")
-l2_normalize_grad.cpu_kernel(None, "l2_normalize_grad")
+def _floor_and_addend(call: Call) -> tuple[float, float]:
+    epsilon = call.settings["epsilon"]
+    return (0.0, epsilon) if call.settings["epsilon_mode"] == "add" else (epsilon, 0.0)
+
+
+for _operator in (l2_normalize, l2_normalize_grad):
+    _operator.cpu_kernel(
+        None, _operator.__name__, fixed={"epsilon": _floor_and_addend}, omits=["epsilon", "epsilon_mode"]
+    )
 
 L2Normalize = l2_normalize.cell(
     "L2Normalize",

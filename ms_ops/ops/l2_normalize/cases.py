@@ -25,9 +25,10 @@ from . import l2_normalize, l2_normalize_grad
 TEST_FAMILY = "norms"  # for `make test OP=norms`
 
 
-def reference(x: np.ndarray, axis: int | Sequence[int], epsilon: float = 1e-4) -> np.ndarray:
+def reference(x: np.ndarray, axis: int | Sequence[int], epsilon: float = 1e-4, epsilon_mode: str = "max") -> np.ndarray:
     axes = tuple({int(each) % x.ndim for each in np.ravel(axis)})
-    return x / np.sqrt(np.maximum((x * x).sum(axes, keepdims=True), epsilon))
+    squares = (x * x).sum(axes, keepdims=True)
+    return x / np.sqrt(squares + epsilon if epsilon_mode == "add" else np.maximum(squares, epsilon))
 
 
 def over(axis: object, *shape: int, **settings: object) -> Sample:
@@ -38,14 +39,15 @@ def drawn(draw: Draw, st: ModuleType) -> Sample:
     sizes = [*draw(st.lists(st.integers(1, 5), max_size=4)), draw(st.integers(0, 70))]
     shape = draw(st.permutations(sizes))
     axes = draw(st.lists(st.integers(-len(shape), len(shape) - 1), max_size=4))
-    return over(axes, *shape, epsilon=draw(st.sampled_from([1e-12, 1e-4, 3.0])))
+    epsilon, epsilon_mode = draw(st.sampled_from([1e-12, 1e-4, 3.0])), draw(st.sampled_from(["max", "add"]))
+    return over(axes, *shape, epsilon=epsilon, epsilon_mode=epsilon_mode)
 
 
 RANK_8, RANK_9 = (2, 1, 3, 1, 2, 2, 1, 2), (1,) * 9
 OPERATORS = [
     OperatorCases(
         name="l2_normalize",
-        signature="(x, axis, epsilon=0.0001)",
+        signature="(x, axis, epsilon=0.0001, epsilon_mode='max')",
         reference=reference,
         output_dtypes=("x",),
         differentiable=("x",),
@@ -53,6 +55,8 @@ OPERATORS = [
         typical=over(1, 4, 3, 2, epsilon=2.5),
         samples=[
             over(0, 5),
+            over(-1, 4, 6, epsilon=3.0, epsilon_mode="add"),
+            over(0, 5, 19, epsilon=0.5, epsilon_mode="add"),
             over(-1, 6, 4, epsilon=3),
             over((), 3, 4, epsilon=0.5),
             over([0, -1, 2], 2, 3, 4, epsilon=0.0),
@@ -79,6 +83,9 @@ OPERATORS = [
             *(Refusal(TypeError, axis=axis) for axis in (True, 1.0, None, (0, 1.0), "1")),
             *(Refusal(ValueError, epsilon=epsilon) for epsilon in (float("nan"), float("inf"), -float("inf"), 1e-60)),
             *(Refusal(TypeError, epsilon=epsilon) for epsilon in (True, None, "1e-4")),
+            Refusal(ValueError, epsilon_mode="sum"),
+            Refusal(TypeError, epsilon_mode=None),
+            Refusal(ValueError, epsilon=-1.0, epsilon_mode="add", x=Random(4, 3, 2)),
             Refusal(TypeError, x=Random(4, 3, 2, dtype="int32")),
             Refusal(ValueError, x=Random(), axis=()),
             Refusal(ValueError, x=Random(*RANK_9)),
