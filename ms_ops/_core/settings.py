@@ -8,6 +8,7 @@ import reprlib
 import types
 import typing
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from .schema import Declaration, DeclaredSetting
 from .tracing import TracedInt
@@ -23,6 +24,17 @@ class _Unknown:
 
 # Stands for a setting that a graph learns only when it runs.
 UNKNOWN = _Unknown()
+
+
+@dataclass(frozen=True, repr=False)
+class IntVector:
+    """Stands for a graph's tensor of this many ints, which is passed as a setting."""
+
+    length: int
+
+    def __repr__(self) -> str:
+        return f"a Tensor of {self.length} ints"
+
 
 _INT64 = range(-(2**63), 2**63)
 
@@ -50,6 +62,11 @@ def parsed(label: str, name: str, parse: Callable[[object], _Value], value: obje
 
 
 def parse_setting(label: str, setting: DeclaredSetting, value: object) -> object:
+    if setting.variable and setting.is_sequence:
+        if isinstance(value, IntVector) and value.length and setting.length in (None, value.length):
+            return UNKNOWN
+        if hasattr(value, "asnumpy") or hasattr(value, "__array__"):
+            value = value.tolist()  # type: ignore[attr-defined]
     if value is not UNKNOWN:
         return parsed(label, setting.name, setting.parse, value)
     if not setting.variable:

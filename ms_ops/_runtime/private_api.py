@@ -31,7 +31,7 @@ from .._core import registry  # noqa: E402
 from .._core.call import Argument, NotATensor, TensorSpec  # noqa: E402
 from .._core.identity import Identity  # noqa: E402
 from .._core.schema import Function  # noqa: E402
-from .._core.settings import UNKNOWN  # noqa: E402
+from .._core.settings import UNKNOWN, IntVector  # noqa: E402
 from .inference import from_mindspore  # noqa: E402
 
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
@@ -135,12 +135,16 @@ def _argument(dtype: Any, shape: Any) -> Argument:
     return None if dtype is None else NotATensor(dtype_name(dtype))
 
 
-def _setting(dtype: Any, value: Any) -> Any:
+def _setting(dtype: Any, value: Any, shape: Any = ()) -> Any:
     if isinstance(dtype, (tuple, list)) and value is not None:
         items = [_setting(*pair) for pair in zip(dtype, value, strict=False)]
         return UNKNOWN if any(item is UNKNOWN for item in items) else tuple(items)
     if isinstance(dtype, tensor_type):
-        return NotATensor("a Tensor")
+        if dtype.element_type() not in ms.dtype.int_type or len(shape) != 1:
+            return NotATensor("a Tensor")
+        if shape[0] < 0:
+            return NotATensor("a Tensor of dynamic length; repeat its last item to a fixed length instead")
+        return IntVector(shape[0]) if value is None else value
     if value is not None or dtype is None:
         return value
     if isinstance(dtype, (typing.Tuple, typing.List)):  # a graph that is run again can keep the first length
@@ -166,7 +170,7 @@ class Planner(CompileTimePrimitive):
     def __infer__(self, options: dict[str, Any], settings: dict[str, Any], *tensors: dict[str, Any]) -> dict[str, Any]:
         arguments = tuple(_argument(each["dtype"], each["shape"]) for each in tensors)
         values = settings["value"] or [None] * len(settings["dtype"])
-        known = [_setting(*pair) for pair in zip(settings["dtype"], values, strict=True)]
+        known = [_setting(*each) for each in zip(settings["dtype"], values, settings["shape"], strict=True)]
         return {"dtype": None, "shape": None, "value": self._compiled(options["value"], known, arguments)}
 
 

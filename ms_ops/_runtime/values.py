@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mindspore import int64, ops
+from mindspore import Tensor, int64, ops
 
 from .._core.call import Argument, Call
 from .._core.schema import PLACEHOLDER, Declaration, DeclaredInput, DeclaredOutput, Function, Steps
@@ -26,6 +26,11 @@ def plan_parameters(operator: Declaration, tensor_count: int) -> tuple[list[str]
     return [f"t{index}" for index in range(tensor_count)], [f"s{index}" for index in range(len(operator.settings))]
 
 
+@inlined
+def _as_tuple(numbers: Tensor | Sequence[int]) -> tuple[int, ...]:
+    return tensor_to_tuple(stop_gradient(numbers).astype(int64)) if isinstance(numbers, Tensor) else tuple(numbers)
+
+
 def start_plan(call: Call, compiled: bool) -> tuple[Source, list[str], Values]:
     """A new source, the parameters of a plan, and their values. Constant settings are taken from `call`, parsed."""
     source, (tensors, settings) = Source(compiled), plan_parameters(call.operator, len(call.declared_inputs))
@@ -34,7 +39,7 @@ def start_plan(call: Call, compiled: bool) -> tuple[Source, list[str], Values]:
     }
     for each, name in zip(call.operator.settings, settings, strict=True):
         if call.settings[each.name] is UNKNOWN:
-            values[each.name] = source.let(f"tuple({name})") if each.is_sequence else name
+            values[each.name] = source.call(_as_tuple, name) if each.is_sequence else name
         else:
             values[each.name] = source.constant(call.settings[each.name])
     return source, tensors + settings, values

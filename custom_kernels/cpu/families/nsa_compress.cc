@@ -24,7 +24,11 @@ struct Windows {
       first_windows.push_back(first_windows.back() + (length < block ? 0 : (length - block) / stride + 1));
       first_rows.push_back(end);
     }
-    input.RequireFit(rows == first_rows.back());
+    input.RequireFit(rows >= first_rows.back());
+    if (rows > first_rows.back()) {  // The padding is one more sequence, without windows.
+      first_windows.push_back(first_windows.back());
+      first_rows.push_back(rows);
+    }
     weights.resize(weight.RequireDType({input.dtype}).RequireShape({block, heads}).size());
     for (int64_t index = 0; index < weight.size(); ++index) weights[index] = ReadElement(weight, index);
   }

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 
 from mindspore import Tensor, mint
 
 from ...library import UNKNOWN, Call, Size, Target
+from ..shapes import reshape
 from .operators import nsa_compress, nsa_compress_grad, window_counts
 from .windows import compressed, computed_starts, constant_starts, gradients
 
@@ -47,7 +49,7 @@ def _overflows_backward(call: Call, target: Target) -> bool:
     heads, head = call.sizes["heads"], call.sizes["head"]
     if head < _MIN_HEAD_WITH_FEW_REPEATS and call.sizes["block"] * heads > _MAX_BACKWARD_REPEATS:
         return True
-    return call.sizes["tokens"] * heads * head > _MAX_BACKWARD_ELEMENTS
+    return call.settings["actual_seq_len"][-1] * heads * head > _MAX_BACKWARD_ELEMENTS
 
 
 def _has_a_gap(call: Call, target: Target) -> bool:
@@ -94,6 +96,40 @@ def _gathered_grad(
     return gradients(output_grad, input, weight, starts, block)
 
 
+# Untyped, because a sharded call must pass their keyword-only argument by position.
+_compress: Callable[..., Tensor] = nsa_compress.local()
+_compress_grad: Callable[..., tuple[Tensor, Tensor]] = nsa_compress_grad.local()
+
+
+def _may_be_padded(call: Call, target: Target) -> bool:
+    return call.sizes.get("tokens") != call.settings["actual_seq_len"][-1]
+
+
+def _unpadded(input: Tensor, tokens: int) -> Tensor:
+    """The reshape tells a dynamic graph the size."""
+    return reshape(input[:tokens], (tokens, input.shape[1], input.shape[2]))
+
+
+def _without_padding(
+    input: Tensor, weight: Tensor, compress_block_size: int, compress_stride: int, actual_seq_len: tuple[int, ...]
+) -> Tensor:
+    return _compress(_unpadded(input, actual_seq_len[-1]), weight, compress_block_size, compress_stride, actual_seq_len)
+
+
+def _without_padding_grad(
+    output_grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    compress_block_size: int,
+    compress_stride: int,
+    actual_seq_len: tuple[int, ...],
+) -> tuple[Tensor, Tensor]:
+    block, stride, tokens = compress_block_size, compress_stride, actual_seq_len[-1]
+    d_input, d_weight = _compress_grad(output_grad, _unpadded(input, tokens), weight, block, stride, actual_seq_len)
+    padding = mint.zeros((input.shape[0] - tokens, input.shape[1], input.shape[2]), dtype=input.dtype)
+    return mint.cat((d_input, padding)), d_weight
+
+
 for _operator, _zeros, _by_gather in (
     (nsa_compress, _no_rows, _gathered),
     (nsa_compress_grad, _no_gradients, _gathered_grad),
@@ -122,3 +158,10 @@ nsa_compress_grad.detour(
     "the kernel may give a short sequence between two longer ones another's gradient",
     when=_has_a_gap,
 )
+for _operator, _run in ((nsa_compress, _without_padding), (nsa_compress_grad, _without_padding_grad)):
+    _operator.detour(
+        "padding cut off",
+        "the kernel needs the last sequence to end where the input does",
+        when=_may_be_padded,
+        run=_run,
+    )

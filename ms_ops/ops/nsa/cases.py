@@ -71,6 +71,7 @@ class Packing:
     stride: int = 16
     heads: int = 1
     width: int = 16
+    padding: int = 0  # rows after the last sequence
 
     @property
     def ends(self) -> tuple[int, ...]:
@@ -78,7 +79,7 @@ class Packing:
 
     def forward(self) -> Sample:
         return Sample(
-            input=Random(sum(self.lengths), self.heads, self.width),
+            input=Random(sum(self.lengths) + self.padding, self.heads, self.width),
             weight=Random(self.block, self.heads),
             compress_block_size=self.block,
             compress_stride=self.stride,
@@ -96,6 +97,8 @@ SHORT_IN_THE_MIDDLE = Packing((48, 5, 768, 0, 33))
 PACKINGS = [
     Packing((0, 3, 0, 4, 1), block=1, stride=1, width=1),
     Packing((17,)),
+    Packing((16, 3), padding=17),
+    Packing((5, 2), block=2, stride=1, width=2, padding=3),
     Packing((16, 1)),
     Packing((9, 4), block=2, stride=3, heads=3, width=2),  # rows between the windows
     Packing((0, 5, 70, 48, 31), block=32, heads=2, width=32),
@@ -121,7 +124,8 @@ def drawn_packing(draw: Draw, st: ModuleType) -> Packing:
     lengths = draw(st.lists(st.integers(0, 70), min_size=1, max_size=5))
     any_sizes = st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 3), st.integers(1, 70))
     for_a_chip = st.tuples(st.sampled_from([16, 32]), st.just(16), st.integers(1, 3), st.sampled_from([16, 48]))
-    return Packing(tuple(lengths), *draw(any_sizes | for_a_chip))
+    block, stride, heads, width = draw(any_sizes | for_a_chip)
+    return Packing(tuple(lengths), block, stride, heads, width, padding=draw(st.sampled_from([0, 0, 1, 40])))
 
 
 def refusals(make: Callable[..., Sample]) -> list[Refusal]:
@@ -139,11 +143,11 @@ def refusals(make: Callable[..., Sample]) -> list[Refusal]:
         *(Refusal(TypeError, compress_stride=stride) for stride in (True, 2.0)),
         Refusal(ValueError, compress_block_size=0),
         Refusal(TypeError, compress_block_size=3.0),
-        *(given_the_input(ValueError, actual_seq_len=ends) for ends in ((5, 7, 10), (5, 7, 12), (5, 2, 4))),
+        *(given_the_input(ValueError, actual_seq_len=ends) for ends in ((5, 7, 12), (5, 2, 4))),
         *(Refusal(ValueError, actual_seq_len=ends) for ends in ((7, 5, 11), (-1, 7, 11), ())),
         *(Refusal(TypeError, actual_seq_len=ends) for ends in (11, (5.0, 7, 11), (True, 7, 11))),
         given_the_input(TypeError, actual_seq_len=None),
-        given_the_input(TypeError, actual_seq_len=np.array([5, 7, 11])),
+        given_the_input(TypeError, actual_seq_len=np.array([5.0, 7, 11])),
         Refusal(TypeError, **{name: Random(*value.shape, dtype="int32") for name, value in tensors.items()}),
         Refusal(TypeError, weight=Random(3, 2, dtype="float16")),
         Refusal(ValueError, input=Random(11, 6)),

@@ -14,7 +14,9 @@ from .windows import compressed, constant_starts, gradients
 
 
 def _ends(value: object) -> tuple[int, ...]:
-    expected = "a tuple or list of the sequences' end offsets: at least one int, none negative, never decreasing"
+    expected = (
+        "a tuple, list or Tensor of the sequences' end offsets: at least one int, none negative, never decreasing"
+    )
     ends = library.integers(value, expected)
     if not ends or any(end < begin for begin, end in zip((0, *ends), ends, strict=False)):
         raise ValueError(expected)
@@ -33,8 +35,10 @@ def _check(call: Call) -> None:
         call.refuse(f"weight must have compress_block_size = {block} rows, got shape {call.shape('weight')}")
     if ends is UNKNOWN:
         return
-    if sizes.setdefault("tokens", ends[-1]) != ends[-1]:
-        call.refuse(f"actual_seq_len must end at {sizes['tokens']}, the tokens of input, got {reprlib.repr(ends)}")
+    if sizes.get("tokens", ends[-1]) < ends[-1]:
+        call.refuse(
+            f"actual_seq_len must end at or before {sizes['tokens']}, the tokens of input, got {reprlib.repr(ends)}"
+        )
     windows = sum(window_counts(call))
     if sizes.setdefault("windows", windows) != windows:
         call.refuse(f"output_grad must have {windows} rows, one per window, got shape {call.shape('output_grad')}")
@@ -80,7 +84,8 @@ def nsa_compress(
         weight: Shape (`compress_block_size`, N), in the dtype of `input`.
         compress_block_size: The length of a window.
         compress_stride: The distance between the starts of two windows.
-        actual_seq_len: The offset at which each sequence ends: never decreasing, and the last is T.
+        actual_seq_len: The offset at which each sequence ends, as ints or an integer Tensor: never decreasing, and at
+            most T. Tokens past the last are padding.
         act_seq_len_type: Must be 0.
         layout: Must be "TND".
 

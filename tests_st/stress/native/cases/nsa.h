@@ -14,6 +14,10 @@ inline void NsaCompress(Trial &t, bool backward) {
     ends.push_back(std::min(rows, start + t.OneOf({int64_t{0}, t.Between(1, block), t.Between(0, rows), rows})));
     for (int64_t row = start; row + block <= ends.back(); row += stride) first_rows.push_back(row);
   }
+  if (ends.size() > 1 && t.OneIn(4)) {  // The last sequence becomes padding.
+    ends.pop_back();
+    while (!first_rows.empty() && first_rows.back() >= ends.back()) first_rows.pop_back();
+  }
   t.ints = {{"block", {block}}, {"stride", {stride}}, {"ends", ends}};
   const Shape compressed{static_cast<int64_t>(first_rows.size()), heads, head_size};
   const Array *grad = backward ? &t.FloatInput(dtype, compressed) : nullptr;
