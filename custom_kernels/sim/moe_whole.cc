@@ -94,4 +94,31 @@ JUDGED(aclnnMoeTokenUnpermuteGrad, const aclTensor* permuteTokensOptional, const
   };
 }
 
+// What 950 runs for unpermute's gradient. Called directly, it can be told how many rows there are.
+JUDGED(aclnnMoeFinalizeRoutingV2Grad, const aclTensor* gradY, const aclTensor* expandedRowIdx,
+       const aclTensor* expandedXOptional, const aclTensor* scalesOptional, const aclTensor* expertIdxOptional,
+       const aclTensor* biasOptional, int64_t dropPadMode, int64_t activeNum, int64_t expertNum, int64_t expertCapacity,
+       const aclTensor* gradExpandedXOut, const aclTensor* gradScalesOut) {
+  static_cast<void>(expertNum), static_cast<void>(expertCapacity);
+  Promised(Is950() && !expertIdxOptional && !biasOptional && dropPadMode == 0, "more than 950's dropless form");
+  RequirePresent({gradY, expandedRowIdx, gradExpandedXOut, gradScalesOut});
+  if (scalesOptional) RequirePresent({expandedXOptional});
+  RequireOneFloatDtype(gradY, {expandedXOptional, gradExpandedXOut});
+  Promised(NoneEmpty({gradY, expandedRowIdx, gradExpandedXOut}), "empty tensors");
+  const int64_t k = CheckProbs(scalesOptional, expandedRowIdx), slots = expandedRowIdx->size();
+  const int64_t rows = 0 < activeNum && activeNum < slots ? activeNum : slots;
+  RequireRank(2, {gradY});
+  RequireShape(gradY, {slots / k, gradY->shape[1]});
+  RequireShape(gradExpandedXOut, {rows, gradY->shape[1]});
+  RequireShape(expandedXOptional, gradExpandedXOut->shape);
+  if (scalesOptional) {
+    RequireDtype(scalesOptional->dtype, {gradScalesOut});
+    RequireShape(gradScalesOut, scalesOptional->shape);
+  }
+  return [=] {
+    CombineGrad(*gradY, *expandedRowIdx, expandedXOptional, scalesOptional, k, {0, rows}, *gradExpandedXOut,
+                *gradScalesOut);
+  };
+}
+
 }  // namespace sim::moe

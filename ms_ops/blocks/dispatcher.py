@@ -8,9 +8,10 @@ from mindspore import Tensor, bool_, int32, mint, nn
 
 from .. import library
 from ..library import Call, Input, Output, Rule
-from ..ops.moe.operators import MATRIX, SORTED
+from ..ops.moe.operators import MATRIX, SORTED, TOKENS
 from ..ops.moe.with_map import equal_choices, permute_with_map, takes_probs
 from ..ops.private_primitives import tensor_to_tuple
+from ..ops.shapes import has_bytes
 from .dispatcher_across import CombineAcross, DispatchAcross
 from .local_dispatch import Routed, Settings, Window, from_rows, route, to_rows
 from .sort_keys import ROUTING, SETTINGS, WEIGHTS, check_settings, choice_dims, derive_sizes
@@ -19,7 +20,7 @@ _Results = tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]
 Dispatched = tuple[Tensor, Tensor, Routed] | tuple[Tensor, Tensor, Routed, Tensor]
 
 DISPATCH_OUTPUTS = {
-    "rows": Output(),
+    "rows": Output(like="tokens"),
     "tokens_per_expert": Output(dtype="int32"),
     "sorted_indices": Output(dtype="int32"),
     "kept": Output(dtype="bool"),
@@ -69,7 +70,7 @@ def _dispatch_a_map(tokens: Tensor, routing: Tensor, probs: Tensor | None, setti
     """Eagerly on Ascend. The one wait tells both the number of rows and whether CANN's operator for maps will do."""
     per_token = mint.sum(routing, 1, dtype=int32).asnumpy()
     topk = equal_choices(per_token, settings[0])
-    if topk and takes_probs(tokens, probs):
+    if topk and not has_bytes(tokens) and takes_probs(tokens, probs):
         rows, row_probs, sorted_indices = permute_with_map(tokens, routing, probs, topk)
         # A copy, because the caller may write the next routing into its map before `combine` runs.
         return rows, mint.sum(routing, 0, dtype=int32), sorted_indices, mint.clone(routing), row_probs
@@ -81,7 +82,7 @@ def _dispatch_a_map(tokens: Tensor, routing: Tensor, probs: Tensor | None, setti
 @library.operator(
     "ms_ops::moe_dispatch",
     rule,
-    inputs={"tokens": MATRIX, "routing": ROUTING, "probs": WEIGHTS},
+    inputs={"tokens": TOKENS, "routing": ROUTING, "probs": WEIGHTS},
     outputs=DISPATCH_OUTPUTS | {"row_probs": Output(like="probs", needs="probs")},
     settings=SETTINGS,
     check=check_dispatch,

@@ -8,7 +8,7 @@ from mindspore import Tensor
 
 from .. import library
 from ..library import Call, Input, Output, Rule, Setting
-from ..ops.moe.operators import MATRIX, SORTED
+from ..ops.moe.operators import MATRIX, SORTED, TOKENS
 from .expert_parallel import WayBack, combine_across, dispatch_across, group_name, require_same_settings
 from .first_call import FirstCall
 from .sort_keys import ROUTING, SETTINGS, WEIGHTS, choice_dims
@@ -34,7 +34,7 @@ def _rule(call: Call) -> Rule:
 @library.operator(
     "ms_ops::MoeDispatcher.dispatch_across",
     _rule,
-    inputs={"tokens": MATRIX, "routing": ROUTING, "probs": WEIGHTS},
+    inputs={"tokens": TOKENS, "routing": ROUTING, "probs": WEIGHTS},
     outputs={
         "rows": Output(like="tokens"),
         "tokens_per_expert": Output(dtype="int32"),

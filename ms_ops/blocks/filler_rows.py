@@ -8,7 +8,8 @@ from __future__ import annotations
 from mindspore import Tensor, mint, ops
 
 from .. import library
-from ..library import FLOATS, Call, Input
+from ..library import Call
+from ..ops.moe.operators import TOKENS
 
 
 def _check(call: Call) -> None:
@@ -21,7 +22,7 @@ def _check(call: Call) -> None:
 @library.operator(
     "ms_ops::add_filler_rows",
     "matrix[rows width] -> resized[new_rows width]",
-    inputs={"matrix": Input(dtypes=FLOATS)},
+    inputs={"matrix": TOKENS},
     check=_check,
     label="MoeDispatcher's padding",
     zero_when_empty=True,

@@ -132,7 +132,7 @@ void SpreadGradient(const Routing &routing, const T *grad, const T *permuted, co
 
 // Returns the number of slots. `Routing` checks that they divide among the tokens, and that the window is in them.
 int64_t RequireRowsOfTokens(const Tensor &tokens, const Tensor &rows, const Tensor &sorted_indices) {
-  tokens.RequireFloat().RequireRank(2, 2);
+  tokens.RequireRank(2, 2);
   rows.RequireDType({tokens.dtype}).RequireRank(2, 2).RequireFit(rows.dim(-1) == tokens.dim(1));
   return sorted_indices.RequireDType({DType::kInt32}).size();
 }
@@ -148,23 +148,25 @@ void Permute(const Call &call) {
   const Tensor tokens = call.Input("tokens"), indices = call.Input("indices"), probs = call.Input("probs");
   const Tensor permuted = call.Output("permuted"), sorted_indices = call.Output("sorted_indices");
   const Tensor permuted_probs = call.Output("permuted_probs");
+  tokens.RequireDType({DType::kFloat32, DType::kFloat16, DType::kBFloat16, DType::kInt8, DType::kUInt8});
   const int64_t slots = RequireRowsOfTokens(tokens, permuted, sorted_indices);
   indices.RequireDType({DType::kInt32, DType::kInt64}).RequireRank(1, 2).RequireSize(slots);
   RequireMovedProbs(probs, slots, permuted_probs, permuted.dim(0));
 
   const Routing routing(sorted_indices, tokens.dim(0), permuted, call.Int("first_row"));
   SortSlotsByExpert(indices, sorted_indices);
-  WithFloatType(tokens.dtype, [&](auto type) {
+  const auto permute = [&](auto type) {
     using T = decltype(type);
-    PermuteRows(routing, tokens.Data<T>(), probs, permuted.Data<T>(), permuted_probs);
-  });
+    PermuteRows(routing, static_cast<const T *>(tokens.data), probs, static_cast<T *>(permuted.data), permuted_probs);
+  };
+  tokens.element_bytes() == 1 ? permute(uint8_t{}) : WithFloatType(tokens.dtype, permute);
 }
 
 void Combine(const Call &call) {
   const Tensor rows = call.Input("rows"), sorted_indices = call.Input("sorted_indices");
   const Tensor probs = call.Input("probs"), row_probs = call.Input("row_probs");
   const Tensor combined = call.Output("combined"), slot_probs = call.Output("slot_probs");
-  const int64_t slots = RequireRowsOfTokens(combined, rows, sorted_indices);
+  const int64_t slots = RequireRowsOfTokens(combined.RequireFloat(), rows, sorted_indices);
   probs.RequireFloat().RequireSize(slots);
   RequireMovedProbs(row_probs, rows.dim(0), slot_probs, slots);
 
@@ -179,7 +181,7 @@ void Combine(const Call &call) {
 void CombineGrad(const Call &call) {
   const Tensor grad = call.Input("unpermuted_grad"), sorted_indices = call.Input("sorted_indices");
   const Tensor permuted = call.Input("permuted_tokens"), probs = call.Input("probs");
-  const int64_t slots = RequireRowsOfTokens(grad, permuted, sorted_indices);
+  const int64_t slots = RequireRowsOfTokens(grad.RequireFloat(), permuted, sorted_indices);
   const Tensor d_permuted = call.Output("d_permuted").RequireLike(permuted), d_probs = call.Output("d_probs");
   RequireMovedProbs(probs, slots, d_probs, slots);
 

@@ -86,14 +86,21 @@ inline void StreamLine(void *to, const void *from) {
 // Copies while `next`, which is as long, is fetched.
 template <class T>
 inline void CopyRow(T *to, const T *from, const T *next, int64_t count, bool stream) {
-  if (!stream) return Copy(to, from, count);
+  const auto copy = [=](int64_t begin, int64_t end) {
+    if constexpr (sizeof(T) == 1) {  // which no vector holds
+      std::memcpy(to + begin, from + begin, end - begin);
+    } else {
+      Copy(to + begin, from + begin, end - begin);
+    }
+  };
+  if (!stream) return copy(0, count);
   const Interior interior(to, count, stream);
-  Copy(to, from, interior.begin);
+  copy(0, interior.begin);
   for (int64_t at = interior.begin; at < interior.end; at += kLineBytes / sizeof(T)) {
     __builtin_prefetch(next + at);
     StreamLine(to + at, from + at);
   }
-  Copy(to + interior.end, from + interior.end, count - interior.end);
+  copy(interior.end, count);
 }
 
 }  // namespace

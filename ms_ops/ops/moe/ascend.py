@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from mindspore import Tensor, mint
+from mindspore import Tensor, float16, mint
 
 from ... import library
 from ...library import FLOATS, Call, Size, Target
+from ..shapes import element_count, has_bytes, reshape
 from . import formulas, operators, with_ep, with_map
 from .gradients import Gradients, of_unpermute_grad
 from .operators import UNPERMUTE_GRADIENTS, permute
 from .shapes import check, rule, settings
-from .with_ep import UNPERMUTE_GRAD_INPUTS
+from .with_ep import UNPERMUTE_GRAD_INPUTS, permute_with_ep, permute_with_ep_grad, probs_by_slot
 
 _MAX_TOPK = 512  # but on 950, none for permute, unpermute and unpermute's gradient
 _MAX_SORTED_SLOTS = 16_777_214
@@ -21,17 +22,7 @@ _MAX_SORTED_SLOTS = 16_777_214
 _WITHOUT_EP = ["950"]
 
 
-@library.operator(
-    "ms_ops::moe_token_unpermute_first_rows_grad",
-    rule,
-    inputs=UNPERMUTE_GRAD_INPUTS,
-    outputs=UNPERMUTE_GRADIENTS,
-    settings=settings("restore_shape"),
-    check=check,
-    label="moe_token_unpermute_grad",
-    zero_when_empty=True,
-)
-def _first_rows_grad(
+def _gradients_of_first_rows(
     unpermuted_grad: Tensor,
     sorted_indices: Tensor,
     permuted_tokens: Tensor,
@@ -39,11 +30,9 @@ def _first_rows_grad(
     padded_mode: bool,
     restore_shape: None,
 ) -> tuple[Tensor, Tensor | None]:
-    """Only the kernel of the EP form skips dropped rows. Its window here is all the rows that it is given."""
     return formulas.weighted_sum_gradients(permuted_tokens, unpermuted_grad, sorted_indices, probs)
 
 
-@_first_rows_grad.backward
 def _of_first_rows_grad(
     for_rows: Tensor,
     for_probs: Tensor | None,
@@ -56,6 +45,26 @@ def _of_first_rows_grad(
         for_rows, for_probs, permuted_tokens, unpermuted_grad, sorted_indices, probs
     )
     return d_upstream, None, d_rows, d_probs
+
+
+def _first_rows_operator(name: str) -> library.Operator[..., tuple[Tensor, Tensor | None]]:
+    """Unpermute's gradient for a kernel that skips dropped rows. Each chip has its own."""
+    operator = library.operator(
+        name,
+        rule,
+        inputs=UNPERMUTE_GRAD_INPUTS,
+        outputs=UNPERMUTE_GRADIENTS,
+        settings=settings("restore_shape"),
+        check=check,
+        label="moe_token_unpermute_grad",
+        zero_when_empty=True,
+    )(_gradients_of_first_rows)
+    operator.backward(_of_first_rows_grad)
+    return operator
+
+
+_first_rows_grad = _first_rows_operator("ms_ops::moe_token_unpermute_first_rows_grad")
+_active_rows_grad = _first_rows_operator("ms_ops::moe_token_unpermute_active_rows_grad")
 
 
 def _rows_kept(call: Call) -> int:
@@ -112,6 +121,15 @@ _first_rows_grad.aclnn(
     {"row_range": (0, Size("rows")), "num_topk": lambda call: call.sizes["top-k"]},
     not_on=_WITHOUT_EP,
 )
+_active_rows_grad.aclnn(
+    """aclnnMoeFinalizeRoutingV2Grad(const aclTensor *unpermuted_grad, const aclTensor *sorted_indices,
+    const aclTensor *permuted_tokens, const aclTensor *probs, const aclTensor *experts, const aclTensor *bias,
+    int64_t drop_pad_mode, int64_t rows, int64_t expert_count, int64_t capacity, const aclTensor *d_permuted,
+    const aclTensor *d_probs)""",
+    {"experts": None, "bias": None, "drop_pad_mode": 0, "rows": Size("rows"), "expert_count": 0, "capacity": 0},
+    omits=["padded_mode", "restore_shape"],
+    not_on=["910B", "910_93"],
+)
 
 _BY_TOKEN = {"padded_mode": False, "restore_shape": (Size("tokens"), Size("hidden"))}
 with_map.moe_permute_with_map.aclnn(
@@ -159,6 +177,8 @@ def _beyond_the_kernel(call: Call, target: Target) -> bool:
 
 
 def _permute_needs_gather(call: Call, target: Target) -> bool:
+    if call.inputs["tokens"].dtype not in FLOATS:  # Only 950 takes int8, and then sorts large expert ids wrongly.
+        return True
     if call.variables or call.sizes.get("rows") == 0 or _too_many_slots(call):
         return True
     if "row_range" in call.settings:
@@ -168,6 +188,11 @@ def _permute_needs_gather(call: Call, target: Target) -> bool:
 
 def _may_drop_rows(call: Call, target: Target) -> bool:
     return call.sizes.get("rows", 0) < call.sizes.get("slots", math.inf)
+
+
+def _can_name_the_active_rows(call: Call, target: Target) -> bool:
+    has_it = target.chip == "950" and target.has_function("aclnnMoeFinalizeRoutingV2Grad")
+    return has_it and _may_drop_rows(call, target) and not _too_many_slots(call)
 
 
 def _needs_gathering_by_row(call: Call, target: Target) -> bool:
@@ -186,7 +211,8 @@ def _sort(tokens: Tensor, indices: Tensor, slot_count: int | None) -> tuple[Tens
     """As `formulas.sort`, but on CANN's kernel if that is known to take this many slots."""
     if slot_count is None:
         return formulas.sort(indices)
-    _, sorted_indices = permute(mint.zeros((slot_count, 1), dtype=tokens.dtype), formulas.flat(indices))
+    dtype = float16 if has_bytes(tokens) else tokens.dtype
+    _, sorted_indices = permute(mint.zeros((slot_count, 1), dtype=dtype), formulas.flat(indices))
     return formulas.inverse(sorted_indices), sorted_indices
 
 
@@ -205,6 +231,23 @@ def _window_gathered(
     return rows, sorted_indices, row_probs
 
 
+def _probs_differ(call: Call, target: Target) -> bool:
+    return len({spec.dtype for spec in call.inputs.values() if spec.dtype in FLOATS}) > 1
+
+
+def _probs_apart(tokens: Tensor, indices: Tensor, probs: Tensor, row_range: Sequence[int]) -> tuple[Tensor, ...]:
+    rows, sorted_indices, _ = permute_with_ep(tokens, indices, None, row_range)
+    moved = permute_with_ep(reshape(probs, (element_count(probs.shape), 1)), sorted_indices, None, row_range)[0]
+    return rows, sorted_indices, reshape(moved, (moved.shape[0],))
+
+
+def _probs_apart_grad(
+    permuted_grad: Tensor, sorted_indices: Tensor, permuted_probs_grad: Tensor, num_topk: int, row_range: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    d_tokens = permute_with_ep_grad(permuted_grad, sorted_indices, None, num_topk, row_range)[0]
+    return d_tokens, probs_by_slot(permuted_probs_grad, sorted_indices, num_topk, row_range)
+
+
 _BEYOND = "top-k or the slot count is too large or unknown, a setting is a variable, or the chip lacks the kernel"
 _TOPK = "top-k is above the kernel's limit, or unknown"
 
@@ -214,13 +257,19 @@ for _operator, _run in (
 ):
     _operator.detour(
         "sort and gather",
-        f"no row is kept, or {_BEYOND}",
+        f"the rows have 8 bits, none is kept, or {_BEYOND}",
         when=_permute_needs_gather,
         run=_run,
         fixed={"slot_count": lambda call: None if _too_many_slots(call) else call.sizes.get("slots")},
     )
 operators.moe_token_permute_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 operators.moe_token_unpermute.detour("summed outside", _TOPK, when=_topk_too_large)
+operators.moe_token_unpermute_grad.detour(
+    "with its row count",
+    "with dropped rows the function would go out of bounds, because it does not tell its kernel how many there are",
+    when=_can_name_the_active_rows,
+    run=_active_rows_grad.local(),
+)
 operators.moe_token_unpermute_grad.detour(
     "gathered by row",
     f"{_TOPK}, or rows may be dropped and the chip lacks the kernel of the EP form",
@@ -233,6 +282,11 @@ operators.moe_token_unpermute_grad.detour(
     run=_first_rows_grad.local(),
 )
 with_ep.moe_token_permute_with_ep_grad.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
+for _with_probs, _apart in (
+    (with_ep.moe_token_permute_with_ep, _probs_apart),
+    (with_ep.moe_token_permute_with_ep_grad, _probs_apart_grad),
+):
+    _with_probs.detour("probs apart", "the kernel moves probs only in the rows' dtype", when=_probs_differ, run=_apart)
 with_ep.moe_token_unpermute_with_ep.detour("as unpermute", _BEYOND, when=_beyond_the_kernel)
 with_ep.moe_token_unpermute_with_ep_grad.detour("as unpermute's gradient", _BEYOND, when=_beyond_the_kernel)
 for _of_a_map in with_map.OPERATORS:

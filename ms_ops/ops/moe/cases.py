@@ -441,6 +441,7 @@ OPERATORS = [
         differentiable=("tokens", "probs"),
         more_samples=[
             {"row_range": [1, 6]},
+            {"probs": Random(4, 2, dtype="float32")},
             {"row_range": NUMPY_SETTINGS["row_range"]},
             {"indices": np.array([2, 0, 2, 1], np.int32), "probs": Random(4), "row_range": (1, 3)},
         ],
@@ -448,7 +449,6 @@ OPERATORS = [
             *bad_rows("tokens", 4),
             *INDICES,
             *PROBS,
-            *refuse("probs", [Random(4, 2, dtype="float16")]),
             *ROW_RANGE,
             *PADDED,
         ],
@@ -464,10 +464,10 @@ OPERATORS = [
         reference=permute_with_ep_grad,
         output_dtypes=("permuted_grad", "permuted_probs_grad"),
         differentiable=("permuted_grad", "permuted_probs_grad"),
-        more_samples=[NUMPY_SETTINGS],
+        more_samples=[NUMPY_SETTINGS, {"permuted_probs_grad": Random(5, dtype="float32")}],
         refusals=[
             *bad_rows("permuted_grad", 5, (4, 3), (8, 3)),
-            *refuse("permuted_probs_grad", [Random(5, dtype="float16")], [Random(4), Random(5, 1)]),
+            *refuse("permuted_probs_grad", [int32(5)], [Random(4), Random(5, 1)]),
             *SORTED_INDICES,
             *NUM_TOPK,
             *ROW_RANGE,

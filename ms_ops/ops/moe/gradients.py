@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from mindspore import Tensor, ops
 
 from ..add_n import local_add_n
-from ..shapes import choices_per_token
+from ..shapes import choices_per_token, has_bytes
 from . import operators, with_ep
 from .operators import permute_grad, unpermute, unpermute_grad
-from .with_ep import permute_with_ep, permute_with_ep_grad, unpermute_with_ep, unpermute_with_ep_grad
+from .with_ep import permute_with_ep, permute_with_ep_grad, probs_by_slot, unpermute_with_ep, unpermute_with_ep_grad
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -52,13 +52,17 @@ def of_unpermute_grad(
 def _of_permute_with_ep(
     d_rows: Tensor,
     d_row_probs: Tensor | None,
+    tokens: Tensor,
     indices: Tensor,
     probs: Tensor | None,
     sorted_indices: Tensor,
     row_range: Sequence[int],
 ) -> Gradients:
     topk = choices_per_token(indices)
-    d_tokens, d_probs = permute_with_ep_grad(d_rows, sorted_indices, d_row_probs, topk, row_range)
+    if has_bytes(tokens):
+        d_tokens, d_probs = None, probs_by_slot(d_row_probs, sorted_indices, topk, row_range)
+    else:
+        d_tokens, d_probs = permute_with_ep_grad(d_rows, sorted_indices, d_row_probs, topk, row_range)
     if probs is not None and d_probs is not None and (not ops.isconstant(probs.ndim) or probs.ndim == 1):
         d_probs = d_probs.reshape(probs.shape)
     return d_tokens, None, d_probs

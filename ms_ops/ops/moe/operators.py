@@ -10,16 +10,18 @@ from . import formulas
 from .shapes import check, rule, settings
 
 MATRIX, SORTED = Input(dtypes=FLOATS, ranks=[2]), Input(dtypes=["int32"], ranks=[1])
+# What is only moved may be quantised.
+TOKENS = Input(dtypes=(*FLOATS, "int8", "uint8"), ranks=[2], saved_for=[])
 INDICES = Input(dtypes=["int32", "int64"], ranks=[1, 2], saved_for=[], pads_at="end")
 PROBS = Input(dtypes=FLOATS, ranks=[2], precise=True)
-SORT_OUTPUTS = {"permuted": Output(), "sorted_indices": Output(dtype="int32")}
+SORT_OUTPUTS = {"permuted": Output(like="tokens"), "sorted_indices": Output(dtype="int32")}
 UNPERMUTE_GRADIENTS = {"d_permuted": Output(like="permuted_tokens"), "d_probs": Output(like="probs", needs="probs")}
 
 
 @library.operator(
     "ms_ops::moe_token_permute",
     rule,
-    inputs={"tokens": MATRIX, "indices": INDICES},
+    inputs={"tokens": TOKENS, "indices": INDICES},
     outputs=SORT_OUTPUTS,
     settings=settings("num_out_tokens"),
     check=check,
@@ -30,7 +32,7 @@ def moe_token_permute(
     """Copies each token once per chosen expert, into rows sorted by expert. Ties keep the tokens' order.
 
     Args:
-        tokens: Shape (T, H), in float32, float16 or bfloat16.
+        tokens: Shape (T, H), in float32, float16, bfloat16, int8 or uint8.
         indices: The expert ids, none negative, in int32 or int64. Shape (T, K), or (T,) for K = 1.
         num_out_tokens: Keeps the first n rows if positive, drops the last -n if negative, keeps all if None or 0.
         padded_mode: Must be False.

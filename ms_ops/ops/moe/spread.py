@@ -11,7 +11,7 @@ from mindspore import Tensor, float32, int32, mint, ops
 from ... import library
 from ...library import Input
 from ..shapes import choices_per_token, element_count, reshape
-from .operators import MATRIX, SORTED, permute, permute_grad
+from .operators import SORTED, TOKENS, permute, permute_grad
 from .with_ep import permute_with_ep
 
 _MAX_TOKENS = 2**24  # float32 holds their numbers exactly
@@ -20,7 +20,7 @@ _MAX_TOKENS = 2**24  # float32 holds their numbers exactly
 @library.operator(
     "ms_ops::moe_spread",
     "tokens[tokens hidden], token_of_row[rows], sorted_indices[slots] -> permuted[rows hidden]",
-    inputs={"tokens": MATRIX, "token_of_row": Input(dtypes=["int32"]), "sorted_indices": SORTED},
+    inputs={"tokens": TOKENS, "token_of_row": Input(dtypes=["int32"]), "sorted_indices": SORTED},
 )
 def _moe_spread(tokens: Tensor, token_of_row: Tensor, sorted_indices: Tensor, num_topk: int) -> Tensor:
     """A gather with permute's gradient, which sums a token's rows in float32 and in a fixed order."""

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from mindspore import Tensor
+from mindspore import Tensor, float32
 
 from ... import library
-from ...library import Input, Output
-from ..shapes import shaped_like
+from ...library import FLOATS, Input, Output
+from ..shapes import reshape, shaped_like
 from . import formulas, operators
-from .operators import INDICES, MATRIX, PROBS, SORT_OUTPUTS, SORTED, UNPERMUTE_GRADIENTS, unpermute, unpermute_grad
+from .operators import (
+    INDICES,
+    MATRIX,
+    PROBS,
+    SORT_OUTPUTS,
+    SORTED,
+    TOKENS,
+    UNPERMUTE_GRADIENTS,
+    unpermute,
+    unpermute_grad,
+)
 from .shapes import check, rule, settings
 
 UNPERMUTE_GRAD_INPUTS = {
@@ -25,9 +35,9 @@ UNPERMUTE_GRAD_INPUTS = {
     "ms_ops::moe_token_permute_with_ep",
     rule,
     inputs={
-        "tokens": MATRIX,
+        "tokens": TOKENS,
         "indices": INDICES,
-        "probs": Input(like="tokens", ranks=[1, 2], precise=True, saved_for=[], pads_at="end"),
+        "probs": Input(dtypes=FLOATS, ranks=[1, 2], precise=True, saved_for=[], pads_at="end"),
     },
     outputs=SORT_OUTPUTS | {"permuted_probs": Output(like="probs", needs="probs")},
     settings=settings("row_range"),
@@ -39,9 +49,9 @@ def moe_token_permute_with_ep(
     """`moe_token_permute` for one expert-parallel rank: only the rows in `row_range` are produced.
 
     Args:
-        tokens: Shape (T, H), in float32, float16 or bfloat16.
+        tokens: Shape (T, H), in float32, float16, bfloat16, int8 or uint8.
         indices: The expert ids, none negative, in int32 or int64. Shape (T, K), or (T,) for K = 1.
-        probs: The shape of `indices`, in float32 or the dtype of `tokens`. It is sorted too, and scales nothing.
+        probs: The shape of `indices`, in any of the three float dtypes. It is sorted too, and scales nothing.
         row_range: `(start, end)`, a half-open window of sorted rows, not of expert ids. It may be empty.
         padded_mode: Must be False.
 
@@ -71,7 +81,7 @@ def moe_token_permute_with_ep(
     inputs={
         "permuted_grad": MATRIX,
         "sorted_indices": SORTED,
-        "permuted_probs_grad": Input(like="permuted_grad", ranks=[1], precise=True),
+        "permuted_probs_grad": Input(dtypes=FLOATS, ranks=[1], precise=True),
     },
     outputs={"d_tokens": Output(), "d_probs": Output(like="permuted_probs_grad", needs="permuted_probs_grad")},
     settings=settings("num_topk", "row_range"),
@@ -91,7 +101,7 @@ def moe_token_permute_with_ep_grad(
     Args:
         permuted_grad: Shape (end - start, H).
         sorted_indices: As the forward call returned it.
-        permuted_probs_grad: Shape (end - start,), in the dtype of `permuted_grad`.
+        permuted_probs_grad: Shape (end - start,), in any of the three float dtypes.
         num_topk: K.
         row_range: As in the forward call.
         padded_mode: Must be False.
@@ -222,6 +232,14 @@ permute_with_ep: Callable[..., tuple[Tensor, Tensor, Tensor | None]] = moe_token
 permute_with_ep_grad: Callable[..., tuple[Tensor, Tensor | None]] = moe_token_permute_with_ep_grad.local()
 unpermute_with_ep: Callable[..., Tensor] = moe_token_unpermute_with_ep.local()
 unpermute_with_ep_grad: Callable[..., tuple[Tensor, Tensor | None]] = moe_token_unpermute_with_ep_grad.local()
+
+
+def probs_by_slot(row_probs: Tensor, sorted_indices: Tensor, num_topk: int, row_range: Sequence[int]) -> Tensor:
+    """The gradient of the probs alone, with shape (T, K). In float32, because a CPU graph cannot reshape bfloat16."""
+    column = reshape(row_probs.astype(float32), (row_probs.shape[0], 1))
+    by_slot = permute_with_ep_grad(column, sorted_indices, None, 1, row_range)[0]
+    return reshape(by_slot, (sorted_indices.shape[0] // num_topk, num_topk)).astype(row_probs.dtype)
+
 
 _WINDOW, _BY_SHAPES = {"first_row": "row_range"}, ["num_topk", "padded_mode"]
 moe_token_permute_with_ep.cpu_kernel(None, "moe_permute", names=_WINDOW, omits=["padded_mode"], checks_contents=True)

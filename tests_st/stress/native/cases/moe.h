@@ -47,13 +47,13 @@ inline bool RanOnBadPermutation(Trial &t, Array &sorted) {
 
 inline void Permute(Trial &t) {
   const Layer l(t);
-  const Array &tokens = t.FloatInput(l.dtype, {l.tokens, l.hidden});
+  const Array &tokens = t.RawInput(t.OneOf({l.dtype, l.dtype, DType::kInt8}), {l.tokens, l.hidden});
   Array &ids = t.Input(t.IndexType(), l.top_k == 1 && t.OneIn(2) ? Shape{l.tokens} : Shape{l.tokens, l.top_k});
   const int64_t largest = ids.dtype == DType::kInt32 ? INT32_MAX : INT64_MAX;
   const int64_t highest = t.OneOf<int64_t>({0, 7, l.slots - 1, l.slots, largest});
   for (int64_t slot = 0; slot < l.slots; ++slot) ids.Set(slot, t.OneIn(8) ? highest : t.Bits() % (highest + 1ull));
   const Array *probs = t.OptionalInput(t.OneIn(2), l.dtype, ids.shape);
-  const Array &permuted = t.Output(l.dtype, {l.rows, l.hidden}), &sorted = t.Output(DType::kInt32, {l.slots});
+  const Array &permuted = t.Output(tokens.dtype, {l.rows, l.hidden}), &sorted = t.Output(DType::kInt32, {l.slots});
   const Array *permuted_probs = t.OptionalOutput(probs, l.dtype, {l.rows});
   if (t.small() && l.slots && t.OneIn(5)) {
     const int64_t slot = t.Below(l.slots);
