@@ -107,3 +107,39 @@ def test_copy_of_a_cell_has_its_strategy_and_can_change_it(duplicate, strategy):
     assert infer_layout(twin, UNPERMUTE_SHAPES).local_input_shapes == shapes
     assert infer_layout(twin.shard([(1, 2)]), UNPERMUTE_SHAPES).local_input_shapes[0] == (16, 3)
     assert infer_layout(cell, UNPERMUTE_SHAPES).local_input_shapes == shapes
+
+
+@pytest.mark.parametrize(
+    ("heads", "parts", "stated", "local_heads"),
+    [
+        ((2, 1), 2, None, 1),
+        ((2, 1), 2, 1, 1),
+        ((4, 2), 2, None, 1),
+        ((4, 2), 2, 1, 2),
+        ((8, 2), 4, None, 2),
+        ((8, 2), 4, 2, 1),
+    ],
+)
+def test_fewer_rotary_key_heads_than_ranks(heads, parts, stated, local_heads):
+    shapes = [(3, heads[0], 4), (3, heads[1], 4), (3, 4), (3, 4)]
+    plan = infer_layout(ms_ops.apply_rotary, shapes, [(1, parts, 1), stated and (1, stated, 1)], layout="TND")
+    assert plan.local_output_shapes == ((3, heads[0] // parts, 4), (3, local_heads, 4))
+    assert plan.inputs[0].to_dict()["device_matrix"] == ((2, 2) if stated == 2 else (parts,))
+
+
+@pytest.mark.parametrize(
+    ("k", "table", "strategy", "words"),
+    [
+        (
+            (4, 6, 4),
+            (8, 4),
+            [(1, 2, 1), (1, 3, 1)],
+            "k heads can be split only among cards that also split the q heads",
+        ),
+        ((2, 6, 4), (8, 4), [(2, 1, 1)], r"\(sequence\) of q must be whole"),
+        ((4, 6, 4), (8, 4), [(2, 1, 1), None, (2, 1)], r"\(positions\) of cos must be whole"),
+    ],
+)
+def test_rotary_splits_that_are_refused(k, table, strategy, words):
+    with pytest.raises(ValueError, match=words):
+        infer_layout(ms_ops.apply_rotary, [(4, 6, 4), k, table, table], strategy, layout="TND")

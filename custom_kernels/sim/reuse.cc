@@ -19,9 +19,10 @@ bool IsSingleKernel(const std::string& function) {
   static const std::set<std::string> everywhere{
       "aclnnRotaryPositionEmbeddingGrad", "aclnnNsaCompressGrad",         "aclnnMoeTokenPermuteWithEp",
       "aclnnMoeTokenPermuteWithEpGrad",   "aclnnMoeTokenUnpermuteWithEp", "aclnnMoeTokenUnpermuteWithEpGrad",
-      "aclnnMoeTokenUnpermuteWithRoutingMapGrad"};
+      "aclnnMoeTokenUnpermuteWithRoutingMapGrad", "aclnnInplacePartialRotaryMul"};
   static const std::set<std::string> before_950{"aclnnMoeTokenPermute", "aclnnMoeTokenPermuteGrad",
-                                                "aclnnMoeTokenUnpermute", "aclnnMoeTokenUnpermuteGrad"};
+                                                "aclnnMoeTokenUnpermute", "aclnnMoeTokenUnpermuteGrad",
+                                                "aclnnInterleaveRope"};
   return everywhere.count(function) || (!Is950() && before_950.count(function));
 }
 

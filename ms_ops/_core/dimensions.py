@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .schema import MAX_RANK, Dim, Rule
@@ -43,8 +43,10 @@ def as_names(argument: str, names: object) -> tuple[str, ...]:
     return tuple(names)
 
 
-def check_rule(rule: Rule, outputs: Iterable[str]) -> None:
+def check_rule(rule: Rule, outputs: Collection[str]) -> None:
     """Raises ValueError for a slip that would give a wrong split."""
+    if rule.otherwise:
+        check_rule(rule.otherwise, outputs)
     listed = {kind: as_names(kind, getattr(rule, kind)) for kind in ("split", "summed", "independent")}
     every_dim = {dim for dims in rule.dims.values() for dim in dims}
     known, kind_of = names_in(every_dim), dict[str, str]()
@@ -52,12 +54,15 @@ def check_rule(rule: Rule, outputs: Iterable[str]) -> None:
     if exchanged and (len(rule.exchanged) > 1 or not rule.group):
         raise ValueError("exchanged must have one entry, and needs a group")
     others = {"per_rank": as_names("per_rank", rule.per_rank), "windowed": [rule.windowed] * bool(rule.windowed)}
-    for kind, names in (listed | others | {"like": list(rule.like.values()), "exchanged": exchanged}).items():
+    others |= {"like": list(rule.like.values()), "within": [*rule.within, *rule.within.values()]}
+    for kind, names in (listed | others | {"exchanged": exchanged}).items():
         if unknown := [name for name in names if name not in known]:
             raise ValueError(f"{kind} names {unknown[0]!r}, but the rule's dimensions are {sorted(known)}")
     for kind, name in ((kind, name) for kind, names in listed.items() for name in names):
         if kind_of.setdefault(name, kind) != kind:
             raise ValueError(f"{name!r} is in both {kind_of[name]} and {kind}")
+    if bound := [outer for outer in rule.within.values() if kind_of.get(outer) != "independent"]:
+        raise ValueError(f"within needs {bound[0]!r} to be listed in independent")
     for dim in every_dim:
         if inner := [name for name in factors(dim)[1:] if name in kind_of]:
             raise ValueError(f"{inner[0]!r} cannot be split, because its parts are not contiguous in {dim!r}")
@@ -119,7 +124,7 @@ class TextRule:
         marks = ", where ? marks an axis that may also be 1" if "?" in text else ". Nothing is broadcast"
         self._note = f"The rule is {' '.join(text.split())}{marks}."
 
-    def check(self, outputs: Iterable[str], whole: Iterable[str]) -> None:
+    def check(self, outputs: Collection[str], whole: Iterable[str]) -> None:
         if fixed := [name for name in whole if any(name in names for names in self._listed.values())]:
             raise ValueError(f"{fixed[0]!r} cannot be split, because a setting gives its size")
         dims = {name: [word.partition("?")[0] for word in words] for name, words in self.inputs.items()}

@@ -105,11 +105,14 @@ def _as_the_model_means_them(
 def _widened_for_precise_inputs(
     declared: Mapping[str, DeclaredInput], models: Mapping[str, str], wanted: dict[str, str], is_on: bool
 ) -> dict[str, str]:
-    """A kernel that takes one dtype works in float32, rather than round a table."""
+    """A kernel that takes one dtype works in float32, rather than round a table or what goes with it."""
     computed = dict(wanted)
     for leader in {_leader(models, name) for name in wanted} & wanted.keys():
         group = [name for name in wanted if _leader(models, name) == leader]
         others = [name for name in group if wanted[name] != wanted[leader]]
-        if others and (is_on or all(declared[name].precise and wanted[name] == "float32" for name in others)):
+        tables = {wanted[name] for name in group if declared[name].precise}
+        are_wider = all(wanted[name] == "float32" for name in others)
+        are_narrower = wanted[leader] == "float32" and len(tables) == 1
+        if others and (is_on or (all(declared[name].precise for name in others) and (are_wider or are_narrower))):
             computed |= dict.fromkeys(group, "float32")
     return computed

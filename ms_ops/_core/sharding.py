@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,12 @@ class Sharding:
         pairs = (pair for name in self.call.inputs for pair in zip(dims[name], self.splits[name], strict=True))
         return next((axes for dim, axes in pairs if dim in exchanged), ())
 
+    def repeats(self, output: str) -> Axes:
+        """The mesh axes that split other tensors, and along which every card computes the same part of this output."""
+        used = {axis for splits in self.splits.values() for mesh_axes in splits for axis in mesh_axes}
+        own = {axis for mesh_axes in (*self.splits[output], self.partial[output]) for axis in mesh_axes}
+        return tuple(axis for axis in self.mesh.names if axis in used - own)
+
     def window_steps(self, rank: int) -> Steps | None:
         """What `rank` runs on its shards in place of the operator, if the windowed dimension is split."""
         rule, on_window = self.call.rule, self.call.operator.on_window
@@ -51,6 +58,16 @@ class Sharding:
 
 def shard(call: Call, strategy: Strategy, cards: int | None, partial: Mapping[str, Axes] | None = None) -> Sharding:
     """`partial` names the inputs that are themselves partial sums."""
+    try:
+        return _shard(call, strategy, cards, partial)
+    except ValueError as refusal:
+        if call.rule.otherwise:
+            with contextlib.suppress(ValueError):
+                return shard(replace(call, rule=call.rule.otherwise), strategy, cards, partial)
+        raise refusal
+
+
+def _shard(call: Call, strategy: Strategy, cards: int | None, partial: Mapping[str, Axes] | None) -> Sharding:
     rule = call.rule
     if not rule.dims:
         call.refuse("a tensor of unknown rank cannot be sharded; give its rank to set_inputs")

@@ -56,7 +56,7 @@ def _same_dims(call: Call, per_rank: bool) -> dict[str, str]:
 
 
 def is_whole(rule: Rule, dim: Dim) -> bool:
-    return dim not in (*rule.split, *rule.summed, *rule.independent, *rule.exchanged, rule.windowed)
+    return dim not in (*rule.split, *rule.summed, *rule.independent, *rule.exchanged, *rule.within, rule.windowed)
 
 
 def _agreed(call: Call, strategy: Strategy) -> dict[str, Any]:
@@ -96,6 +96,9 @@ def split_dims(call: Call, strategy: Strategy) -> tuple[Mesh, dict[str, Axes], A
         group = agreed.setdefault(group_dim, rows or nothing)
         agreed[rule.windowed] = nothing if rows is None else _beyond(call, rows, group)
 
+    for inner, outer in rule.within.items():
+        _settle_within(call, strategy, agreed, inner, outer)
+
     if strategy.mesh:
         mesh, axes = strategy.mesh, agreed
     else:
@@ -104,10 +107,21 @@ def split_dims(call: Call, strategy: Strategy) -> tuple[Mesh, dict[str, Axes], A
             if agreed.get(outer, 1) % agreed.get(inner, 1):
                 _refuse_the_exchange(call, agreed[inner], agreed.get(outer, 1))
             agreed[outer] = agreed.get(outer, 1) // agreed.get(inner, 1)
-        order = dict.fromkeys([group_dim, rule.windowed, *rule.exchanged.values(), *rule.exchanged, *agreed])
-        names = tuple(dim for dim in order if agreed.get(dim, 1) > 1)
+        is_outermost = all(dims[0] == rule.windowed for dims in rule.dims.values() if rule.windowed in dims)
+        order = [group_dim, *[rule.windowed] * is_outermost, *rule.exchanged.values(), *rule.exchanged, *agreed]
+        shares = {inner: agreed.pop(inner) for inner in rule.within}
+        for inner, outer in rule.within.items():
+            if 1 < shares[inner] < agreed[outer]:  # Neighbouring cards then hold the same part of the inner one.
+                agreed |= {inner: shares[inner], outer: agreed[outer] // shares[inner]}
+                order.insert(order.index(outer), inner)
+        names = tuple(dim for dim in dict.fromkeys(order) if agreed.get(dim, 1) > 1)
         mesh, axes = Mesh(tuple(agreed[dim] for dim in names), names), {dim: (dim,) for dim in names}
         axes |= {outer: axes.get(outer, ()) + axes.get(inner, ()) for inner, outer in rule.exchanged.items()}
+        for inner, outer in rule.within.items():
+            if inner in axes:
+                axes[outer] = axes[inner] + axes[outer]
+            elif shares[inner] > 1:
+                axes[inner] = axes[outer]
 
     for inner, outer in rule.exchanged.items():
         within = axes.get(inner, ())
@@ -119,7 +133,7 @@ def split_dims(call: Call, strategy: Strategy) -> tuple[Mesh, dict[str, Axes], A
         axes[rule.windowed] = axes.get(group_dim, ()) + windows
     owners: dict[str, str] = {}
     for dim, mesh_axes in axes.items():
-        for axis in windows if dim == rule.windowed else () if dim in rule.exchanged else mesh_axes:
+        for axis in windows if dim == rule.windowed else () if dim in (*rule.exchanged, *rule.within) else mesh_axes:
             if owners.setdefault(axis, dim) != dim:
                 call.refuse(f"the mesh axis {axis} splits both {owners[axis]} and {dim}. Give each its own mesh axis.")
     return (
@@ -127,6 +141,19 @@ def split_dims(call: Call, strategy: Strategy) -> tuple[Mesh, dict[str, Axes], A
         axes | {dim: axes.get(other, ()) for dim, other in _same_dims(call, strategy.per_rank).items()},
         windows,
     )
+
+
+def _settle_within(call: Call, strategy: Strategy, agreed: dict[str, Any], inner: str, outer: str) -> None:
+    """Infers whichever of the two the strategy leaves out."""
+    nothing: Split = () if strategy.mesh else 1
+    of_outer = agreed.setdefault(outer, agreed.get(inner, nothing))
+    parts = strategy.mesh.parts(of_outer) if strategy.mesh else of_outer
+    of_inner = agreed.setdefault(inner, nothing if call.sizes.get(inner, parts) % parts else of_outer)
+    if not (set(of_inner) <= set(of_outer) if strategy.mesh else of_outer % of_inner == 0):
+        call.refuse(
+            f"the {inner} can be split only among cards that also split the {outer}, but their split is {of_inner} and "
+            f"that of the {outer} is {of_outer}. Split both alike, or leave the {inner} whole."
+        )
 
 
 def _refuse_the_exchange(call: Call, of_inner: Split, of_outer: Split) -> NoReturn:

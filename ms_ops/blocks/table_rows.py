@@ -8,13 +8,14 @@ from mindspore import Tensor, float32, int64, mint, ops
 from .. import library
 from ..library import FLOATS, Call, Input, Output, Rule
 from ..ops.private_primitives import index_add
+from ..ops.shapes import element_count, reshape, surely_equal
 
-POSITION_IDS = Input(dtypes=["int32", "int64"], ranks=[1, 2])
+POSITION_IDS = Input(dtypes=["int32", "int64"], ranks=[1, 2, 3])
 _TABLE_AND_IDS = {"table": Input(dtypes=FLOATS), "ids": Input(dtypes=["int64"])}
 
 
 def _ids_rule(call: Call) -> Rule:
-    ids, table = ("batch", "sequence")[-len(call.shape("position_ids")) :], ("tables", "positions", "width")
+    ids, table = ("sections", "batch", "sequence")[-len(call.shape("position_ids")) :], ("tables", "positions", "width")
     return Rule({"position_ids": ids, "checked": ids, "cos": table[-len(call.shape("cos")) :]})
 
 
@@ -55,8 +56,6 @@ def _summed_by_id(table: Tensor, ids: Tensor, rows: Tensor) -> Tensor:
     return index_add(mint.zeros(table.shape, dtype=float32), 0, ids, rows.astype(float32)).astype(table.dtype)
 
 
-_selected_rows.cpu_kernel(None, "selected_rows")
-_summed_by_id.cpu_kernel(None, "summed_by_id")
 checked_positions, _select, _sum = _checked_positions.local(), _selected_rows.local(), _summed_by_id.local()
 
 
@@ -80,8 +79,8 @@ def _column_of_numbers(count: int) -> Tensor:
 
 
 def looked_up(table: Tensor, ids: Tensor) -> Tensor:
-    """The rows of a (batch, positions, width) table for (batch, sequence) ids. Either batch may be 1."""
+    """The rows of a (batch, positions, width) table for (..., batch, sequence) ids. Either batch may be 1."""
     batch, positions, width = table.shape
-    rows = ids if batch == 1 else ids + _column_of_numbers(batch) * positions
-    every_row, wanted = table.reshape((batch * positions, width)), rows.reshape((rows.shape[0] * rows.shape[1],))
-    return _select(every_row, wanted).reshape(rows.shape + (width,))
+    rows = ids if surely_equal(batch, 1) else ids + _column_of_numbers(batch) * positions
+    every_row, wanted = reshape(table, (batch * positions, width)), reshape(rows, (element_count(rows.shape),))
+    return reshape(_select(every_row, wanted), rows.shape + (width,))

@@ -8,6 +8,7 @@ from mindspore.ops.operations._sequence_ops import TensorToTuple, TupleToTensor
 tensor_to_tuple, tuple_to_tensor = TensorToTuple(), TupleToTensor()
 inplace_copy = gen_ops_prim.InplaceCopy()
 index_add = gen_ops_prim.IndexAddExt()  # `mint.index_add` writes in place, which a graph cannot differentiate twice
+split_into_copies = gen_ops_prim.SplitWithSize()  # `mint.split` gives views, which a Morph and a bprop cannot hold
 
 
 def is_view(tensor: Tensor) -> bool:

@@ -85,8 +85,10 @@ def _compare(trial: Trial, sharding: Sharding, fix: str) -> None:
 
     whole, shares = trial.program("eager")(point.arrays, point.weights), []
     for rank in range(cards):
+        weights = cut(point.weights, rank)  # An output that every rank computes counts once.
+        weights |= {name: np.zeros_like(each) for name, each in weights.items() if rank and sharding.repeats(name)}
         arrays, steps = cut(point.arrays, rank), sharding.window_steps(rank) or trial.steps
-        shares.append(Program(trial.call, steps, arrays, trial.sources, "eager")(arrays, cut(point.weights, rank)))
+        shares.append(Program(trial.call, steps, arrays, trial.sources, "eager")(arrays, weights))
     for name, output in whole.outputs.items():
         compare("the output", name, output, [each.outputs[name] for each in shares])
     for name, gradient in whole.gradients.items():

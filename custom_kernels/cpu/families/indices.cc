@@ -34,35 +34,30 @@ void CheckedPositions(const Call &call) {
   }
 }
 
-// Gives `body` the offsets of each token's row and of its row of the table, and their width.
-// `apply_rotary` makes its tables float32 on CPU.
-template <class Body>
-void ForEachTablesRow(const Call &call, const Tensor &rows, const Body &body) {
-  const Tensor table = call.Input("table").RequireRank(2, 2).RequireDType({DType::kFloat32});
-  const Tensor ids = call.Input("ids").RequireRank(1, 1);
-  rows.RequireShape({ids.size(), table.dim(1)});
-  const int64_t *id = ids.Data<int64_t>();
-  for (int64_t token = 0; token < ids.size(); ++token) {
-    if (id[token] < 0 || id[token] >= table.dim(0)) RefuseIndex("ids", id[token], token, 0, table.dim(0));
-    body(token * table.dim(1), id[token] * table.dim(1), table.dim(1));
+// Each token's position within its sequence. A context-parallel rank has two chunks of every sequence.
+void PackedPositions(const Call &call) {
+  const Tensor offsets = call.Input("cu_seqlens").RequireDType({DType::kInt32, DType::kInt64}).RequireRank(1, 1);
+  const int64_t sequences = offsets.RequireFit(offsets.size() > 0).size() - 1;
+  const Tensor starts = call.Input("starts").RequireDType({DType::kInt32, DType::kInt64}).RequireSize(sequences);
+  const int64_t total = call.Int("total"), ranks = call.Int("cp_size"), rank = call.Int("cp_rank");
+  if (rank < 0 || rank >= ranks || ranks > INT32_MAX) throw std::invalid_argument("cp_rank must be in [0, cp_size)");
+  const Tensor output = call.Output("positions").RequireSize(total / ranks);
+  int32_t *positions = output.Data<int32_t>(), *next = positions;
+  if (IndexAt(offsets, 0) != 0) RefuseIndex("cu_seqlens", IndexAt(offsets, 0), 0, 0, 1);
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    const int64_t begin = IndexAt(offsets, sequence), end = IndexAt(offsets, sequence + 1);
+    if (end < begin || end > total) RefuseIndex("cu_seqlens", end, sequence + 1, begin, total + 1);
+    const int64_t length = end - begin, start = starts.present() ? IndexAt(starts, sequence) : 0;
+    const int64_t too_late = int64_t{INT32_MAX} + 1 - length;
+    if (start < 0 || start >= too_late) RefuseIndex("starts", start, sequence, 0, too_late);
+    if (ranks > 1 && length % (2 * ranks)) {
+      throw std::invalid_argument("every length in cu_seqlens must be a multiple of 2 * cp_size = " +
+                                  std::to_string(2 * ranks) + ", got " + std::to_string(length));
+    }
+    const int64_t own = length / ranks, chunk = own / 2;
+    for (int64_t at = 0; at < own; ++at) *next++ = start + at + chunk * (at < chunk ? rank : 2 * ranks - 2 - rank);
   }
-}
-
-void SelectedRows(const Call &call) {
-  const float *table = call.Input("table").Data<float>();
-  float *rows = call.Output("rows").Data<float>();
-  ForEachTablesRow(call, call.Output("rows"), [=](int64_t of_token, int64_t of_table, int64_t width) {
-    std::copy_n(table + of_table, width, rows + of_token);
-  });
-}
-
-void SummedById(const Call &call) {
-  const float *rows = call.Input("rows").Data<float>();
-  float *summed = call.Output("summed").RequireLike(call.Input("table")).Data<float>();
-  std::fill_n(summed, call.Output("summed").size(), 0.0f);
-  ForEachTablesRow(call, call.Input("rows"), [=](int64_t of_token, int64_t of_table, int64_t width) {
-    for (int64_t at = 0; at < width; ++at) summed[of_table + at] += rows[of_token + at];
-  });
+  std::fill(next, positions + output.size(), 0);
 }
 
 enum Drop : int64_t { kByPosition, kByProbs, kByChoice };
@@ -131,8 +126,7 @@ void SortKeys(const Call &call) {
 void Route(const Call &call) { WriteKeys(call, {}, 1); }
 
 MS_OPS_KERNEL("checked_positions", "position_ids, cos -> checked", CheckedPositions);
-MS_OPS_KERNEL("selected_rows", "table, ids -> rows", SelectedRows);
-MS_OPS_KERNEL("summed_by_id", "table, ids, rows -> summed", SummedById);
+MS_OPS_KERNEL("packed_positions", "cu_seqlens, starts? -> positions; total, cp_size, cp_rank", PackedPositions);
 MS_OPS_KERNEL("moe_sort_keys",
               "routing, probs? -> keys, counts, kept; num_experts, capacity, first_expert, drop, align", SortKeys);
 MS_OPS_KERNEL("moe_route", "routing -> keys, counts, kept; num_experts, capacity, first_expert", Route);

@@ -1,300 +1,114 @@
-// Rotary position embedding and its gradients: the order in which rows are visited, so that tables stay in cache.
+// The kernels of rotary position embedding. They are one file, so that each pass is compiled once.
 #include <ms_ops/kernel.h>
 
-#include "cpu/families/rope_row.h"
-#include "cpu/simd/line_writer.h"
+#include "cpu/families/rope_pass.h"
+#include "cpu/families/rope_tokens.h"
 
 namespace ms_ops {
 namespace {
 
-enum Mode { kHalf, kInterleave, kQuarter, kInterleaveHalf };
-
-// Any broadcast of up to three leading axes is x[groups, repeats, positions, heads] against table[groups, positions].
-struct Geometry {
-  int64_t groups = 1, repeats = 1, positions = 1, heads = 1;
-  RowShape row;
-
-  Geometry(const Tensor &x, const Tensor &table, int64_t mode) {
-    const int last = x.rank - 1;
-    row = {x.shape[last], table.shape[last], table.shape[last] / (mode == kQuarter ? 4 : 2)};
-    int axis = last - 1;
-    const auto take_axes = [&](int64_t &extent, bool broadcast) {
-      for (; axis >= 0 && (x.shape[axis] == 1 || (table.shape[axis] == 1) == broadcast); --axis) {
-        extent *= x.shape[axis];
-      }
-    };
-    take_axes(heads, true);
-    take_axes(positions, false);
-    take_axes(repeats, true);
-    take_axes(groups, false);
-  }
-
-  int64_t rows() const { return groups * repeats * positions * heads; }
-
-  // A run is the rows of one group and repeat.
-  int64_t run_rows() const { return positions * heads; }
-  int64_t RunOffset(int64_t group, int64_t repeat) const { return (group * repeats + repeat) * run_rows() * row.width; }
-
-  bool Streams(int64_t element_bytes, int tensors) const {
-    const int64_t row_bytes = row.width * element_bytes;
-    return ShouldStream(tensors * rows() * row_bytes, run_rows() * row_bytes);
-  }
-};
-
-// The tensors of a call, checked against each other.
-struct Operands {
-  Operands(const Call &call, const char *input_name)
-      : mode(call.Int("mode")), in(call.Input(input_name)), cos(call.Input("cos")), sin(call.Input("sin")) {
-    in.RequireFloat().RequireRank(1, 4);
-    cos.RequireDType({in.dtype, DType::kFloat32}).RequireRank(in.rank, in.rank);
-    for (int axis = 0; axis + 1 < in.rank; ++axis) cos.RequireFit(cos.dim(axis) == 1 || cos.dim(axis) == in.dim(axis));
-    cos.RequireFit(cos.dim(-1) <= in.dim(-1) && cos.dim(-1) % (mode == kQuarter ? 4 : 2) == 0);
-    sin.RequireLike(cos);
-  }
-
-  Operands &WithRotated(const Tensor &rotated) {
-    out = rotated.RequireLike(in).data;
-    return *this;
-  }
-
-  Operands &WithTableGradients(const Call &call) {
-    x = call.Input("x").RequirePresent().RequireLike(in).data;
-    dcos = call.Output("dcos").RequirePresent().RequireLike(cos).data;
-    dsin = call.Output("dsin").RequirePresent().RequireLike(cos).data;
-    return *this;
-  }
-
-  int64_t mode;
-  Tensor in, cos, sin;  // `in` is x going forward and dy going backward.
-  void *out = nullptr, *x = nullptr, *dcos = nullptr, *dsin = nullptr;
-};
-
-// What a pass over the rows computes.
-enum Task { kForward = 1, kInputGradient = 2, kTableGradients = 4 };
-
-template <class Rotate, int kTasks>
-class Pass {
-  using T = typename Rotate::T;
-  using Table = typename Rotate::Table;
-  static constexpr bool kRotates = kTasks & (kForward | kInputGradient), kSums = kTasks & kTableGradients;
-  static constexpr int kTensors = 1 + kRotates + kSums;
-
- public:
-  Pass(const Operands &operands, const Geometry &geometry)
-      : geometry_(geometry),
-        in_(static_cast<const T *>(operands.in.data)),
-        x_(static_cast<const T *>(operands.x)),
-        cos_(static_cast<const Table *>(operands.cos.data)),
-        sin_(static_cast<const Table *>(operands.sin.data)),
-        out_(static_cast<T *>(operands.out)),
-        dcos_(static_cast<Table *>(operands.dcos)),
-        dsin_(static_cast<Table *>(operands.dsin)),
-        stream_(kRotates && geometry.Streams(sizeof(T), kTensors)) {}
-
-  void Run() const {
-    const Geometry &g = geometry_;
-    if (g.rows() == 0 || g.row.width == 0) {
-      if constexpr (kSums) {
-        for (Table *gradient : {dcos_, dsin_})
-          std::fill_n(gradient, g.groups * g.positions * g.row.table_width, Table{});
-      }
-    } else if constexpr (kSums) {
-      RunByTableRows();
-    } else {
-      RunByTiles();
-    }
-  }
-
- private:
-  static constexpr int64_t kPrefetchLead = kPageBytes / sizeof(T), kPageLead = 4 * kPrefetchLead;
-
-  int64_t row_bytes() const { return kTensors * geometry_.row.width * sizeof(T); }
-
-  // Long tiles suit the prefetcher, but their tables and sums must fit the L2 cache, and threads need enough of them.
-  int64_t tile_rows() const {
-    constexpr int64_t kFewestElements = 8 << 10, kMostElements = 32 << 10, kEnoughTiles = 32;
-    const int64_t width = geometry_.row.width;
-    return DivideRoundingUp(std::clamp(geometry_.rows() * width / kEnoughTiles, kFewestElements, kMostElements), width);
-  }
-
-  // Rows [begin, end) of a run. `sums` belongs to the position of the first one, and later positions follow it.
-  [[gnu::flatten, gnu::noinline]] void VisitRows(int64_t group, int64_t repeat, int64_t begin, int64_t end,
-                                                 float *sums) const {
-    // A copy, because the compiler must assume that vector stores overwrite members.
-    const Pass pass = *this;
-    const RowShape row = geometry_.row;
-    // With 16-bit elements, the loops over a row cost as much as its memory, unless their lengths are constants.
-    if constexpr (sizeof(T) == 2 && MS_OPS_INSTRUCTION_SET != MS_OPS_PORTABLE) {
-      if (row == RowShape{128, 128, 64}) return pass.VisitRowsOf({128, 128, 64}, group, repeat, begin, end, sums);
-      if (row == RowShape{128, 128, 32}) return pass.VisitRowsOf({128, 128, 32}, group, repeat, begin, end, sums);
-      if (row == RowShape{64, 64, 32}) return pass.VisitRowsOf({64, 64, 32}, group, repeat, begin, end, sums);
-    }
-    pass.VisitRowsOf(row, group, repeat, begin, end, sums);
-  }
-
-  void VisitRowsOf(RowShape row, int64_t group, int64_t repeat, int64_t begin, int64_t end,
-                   [[maybe_unused]] float *sums) const {
-    const Geometry &g = geometry_;
-    int64_t at = g.RunOffset(group, repeat) + begin * row.width, head = begin % g.heads;
-    int64_t table_at = (group * g.positions + begin / g.heads) * row.table_width;
-    // The same rows of the next repeat come after these.
-    const int64_t length = (end - begin) * row.width, stop = at + length, gap = g.run_rows() * row.width - length;
-    const auto ahead = [&](int64_t from, int64_t lead) { return from + lead + (from + lead < stop ? 0 : gap); };
-    LineWriter writer(stream_);
-    for (int64_t page = at; at < stop; at += row.width) {
-      for (; page <= at; page += kPageBytes / sizeof(T)) {
-        __builtin_prefetch(in_ + ahead(page, kPageLead));
-        if constexpr (kRotates) __builtin_prefetch(out_ + ahead(page, kPageLead));
-        if constexpr (kSums) __builtin_prefetch(x_ + ahead(page, kPageLead));
-      }
-      Prefetch(in_ + ahead(at, kPrefetchLead), row.width);
-      if constexpr (kRotates) {
-        constexpr auto rotate = kTasks == kForward ? Rotate::Forward : Rotate::Backward;
-        rotate(row, writer.For(out_ + at, row.width), in_ + at, cos_ + table_at, sin_ + table_at);
-      }
-      if constexpr (kSums) {
-        Prefetch(x_ + ahead(at, kPrefetchLead), row.width);
-        Rotate::AddTableGradients(row, sums, in_ + at, x_ + at);
-      }
-      if (++head == g.heads) {
-        head = 0;
-        table_at += row.table_width;
-        if constexpr (kSums) sums += 2 * row.table_width;
-      }
-    }
-  }
-
-  // A tile of a run is visited in every repeat before the next tile, while its table rows are still in cache.
-  void RunByTiles() const {
-    const Geometry &g = geometry_;
-    const int64_t tile = std::min(tile_rows(), g.run_rows()), tiles = DivideRoundingUp(g.run_rows(), tile);
-    ParallelFor(g.groups * tiles * g.repeats, tile * row_bytes(), [&](int64_t first, int64_t last) {
-      for (int64_t item = first; item < last; ++item) {
-        const int64_t begin = item / g.repeats % tiles * tile;
-        VisitRows(item / g.repeats / tiles, item % g.repeats, begin, std::min(begin + tile, g.run_rows()), nullptr);
-      }
-    });
-  }
-
-  // One thread sums all the terms of a tile of positions. If that makes too few tiles to share out, the terms are cut
-  // into parts that are added afterwards. The cuts depend on shapes alone, so the thread count cannot change a result.
-  void RunByTableRows() const {
-    constexpr int64_t kEnoughItems = 64, kFewestTerms = 64;
-    const Geometry &g = geometry_;
-    const int64_t tile = std::min(DivideRoundingUp(tile_rows(), g.heads), g.positions);
-    const int64_t tiles_per_group = DivideRoundingUp(g.positions, tile), tiles = g.groups * tiles_per_group;
-    const int64_t terms = g.repeats * g.heads, tile_floats = tile * 2 * g.row.table_width;
-    const int64_t parts = std::max<int64_t>(1, std::min(kEnoughItems / tiles, terms / kFewestTerms));
-    const auto tile_at = [&](int64_t index) {
-      const int64_t begin = index % tiles_per_group * tile;
-      return Tile{index / tiles_per_group, begin, std::min(begin + tile, g.positions)};
-    };
-
-    std::vector<float> part_sums(parts > 1 ? tiles * parts * tile_floats : 0);
-    ParallelFor(tiles * parts, tile * terms / parts * row_bytes(), [&](int64_t first, int64_t last) {
-      std::vector<Floats> aligned(DivideRoundingUp(tile_floats, kLanes));
-      float *sums = reinterpret_cast<float *>(aligned.data());
-      for (int64_t item = first; item < last; ++item) {
-        const int64_t part = item % parts;
-        std::fill_n(sums, tile_floats, 0.0f);
-        SumTerms(tile_at(item / parts), terms * part / parts, terms * (part + 1) / parts, sums);
-        if (parts == 1) {
-          WriteTile(tile_at(item), sums);
-        } else {
-          std::copy_n(sums, tile_floats, part_sums.data() + item * tile_floats);
-        }
-      }
-    });
-    if (parts == 1) return;
-    ParallelFor(tiles, parts * tile_floats * sizeof(float), [&](int64_t first, int64_t last) {
-      for (int64_t index = first; index < last; ++index) {
-        float *total = part_sums.data() + index * parts * tile_floats;
-        for (int64_t part = 1; part < parts; ++part) {
-          for (int64_t i = 0; i < tile_floats; ++i) total[i] += total[part * tile_floats + i];
-        }
-        WriteTile(tile_at(index), total);
-      }
-    });
-  }
-
-  struct Tile {
-    int64_t group, begin, end;  // Positions [begin, end) of a group.
-  };
-
-  // Term repeat * heads + head of each position, for the terms in [first, last).
-  void SumTerms(Tile tile, int64_t first, int64_t last, float *sums) const {
-    const int64_t heads = geometry_.heads;
-    for (int64_t repeat = first / heads; repeat * heads < last; ++repeat) {
-      const int64_t first_head = std::max<int64_t>(first - repeat * heads, 0);
-      const int64_t last_head = std::min(last - repeat * heads, heads);
-      if (last_head - first_head == heads) {
-        VisitRows(tile.group, repeat, tile.begin * heads, tile.end * heads, sums);
-        continue;
-      }
-      for (int64_t position = tile.begin; position < tile.end; ++position) {
-        VisitRows(tile.group, repeat, position * heads + first_head, position * heads + last_head,
-                  sums + (position - tile.begin) * 2 * geometry_.row.table_width);
-      }
-    }
-  }
-
-  void WriteTile(Tile tile, const float *sums) const {
-    const Geometry &g = geometry_;
-    for (int64_t position = tile.begin; position < tile.end; ++position, sums += 2 * g.row.table_width) {
-      const int64_t at = (tile.group * g.positions + position) * g.row.table_width;
-      Rotate::WriteTableGradients(g.row, dcos_ + at, dsin_ + at, sums);
-    }
-  }
-
-  Geometry geometry_;
-  const T *in_, *x_;  // in_ is x going forward and dy going backward.
-  const Table *cos_, *sin_;
-  T *out_;
-  Table *dcos_, *dsin_;
-  bool stream_;
-};
-
-template <int kTasks, class T, class Table>
-void RunInMode(const Operands &operands) {
-  const int64_t mode = operands.mode;
-  const Geometry geometry(operands.in, operands.cos, mode);
-  switch (mode) {
-    case kHalf:
-    case kQuarter: return Pass<Rotation<T, Table, Halves, Halves>, kTasks>(operands, geometry).Run();
-    case kInterleave: return Pass<Rotation<T, Table, Neighbours, Neighbours>, kTasks>(operands, geometry).Run();
-    case kInterleaveHalf: return Pass<Rotation<T, Table, Neighbours, Halves>, kTasks>(operands, geometry).Run();
-    default: throw std::invalid_argument("mode is " + std::to_string(mode) + ", but must be 0, 1, 2 or 3");
-  }
-}
-
+// Tables that are broadcast against x. They may be narrower, as MindIR files of version 1 have them.
 template <int kTasks>
-void RunTasks(const Operands &operands) {
-  WithFloatType(operands.in.dtype, [&](auto type) {
-    using T = decltype(type);
-    if (operands.cos.dtype == DType::kFloat32) return RunInMode<kTasks, T, float>(operands);
-    RunInMode<kTasks, T, T>(operands);
-  });
+void WithBroadcastTables(const Call &call) {
+  const int64_t mode = call.Int("mode");
+  const Tensor in = call.Input(kTasks == kForward ? "x" : "dy").RequireFloat().RequireRank(1, 4);
+  const Tensor cos = call.Input("cos").RequireDType({in.dtype, DType::kFloat32}).RequireRank(in.rank, in.rank);
+  for (int axis = 0; axis + 1 < in.rank; ++axis) cos.RequireFit(cos.dim(axis) == 1 || cos.dim(axis) == in.dim(axis));
+  cos.RequireFit(cos.dim(-1) <= in.dim(-1) && cos.dim(-1) % ChannelMultiple(mode) == 0);
+
+  Operands operands{in.dtype, cos.dtype};
+  operands.in = in.data, operands.cos = cos.data, operands.sin = call.Input("sin").RequireLike(cos).data;
+  if (kTasks != kTableGradients) operands.out = call.Output(kTasks == kForward ? "y" : "dx").RequireLike(in).data;
+  if (kTasks & kTableGradients) {
+    operands.x = call.Input("x").RequirePresent().RequireLike(in).data;
+    operands.dcos = call.Output("dcos").RequirePresent().RequireLike(cos).data;
+    operands.dsin = call.Output("dsin").RequirePresent().RequireLike(cos).data;
+  }
+  RunPass<kTasks>(mode, operands, Geometry(in, cos.shape, mode));
 }
-
-void Rope(const Call &call) { RunTasks<kForward>(Operands(call, "x").WithRotated(call.Output("y"))); }
-
-void InputGrad(const Call &call) { RunTasks<kInputGradient>(Operands(call, "dy").WithRotated(call.Output("dx"))); }
-
-void TableGrad(const Call &call) { RunTasks<kTableGradients>(Operands(call, "dy").WithTableGradients(call)); }
 
 // x and the tables' gradients are all there, or none of them is.
 void FullGrad(const Call &call) {
   if (!call.Input("x").present() && !call.Output("dcos").present() && !call.Output("dsin").present()) {
-    return InputGrad(call);
+    return WithBroadcastTables<kInputGradient>(call);
   }
-  RunTasks<kInputGradient | kTableGradients>(
-      Operands(call, "dy").WithRotated(call.Output("dx")).WithTableGradients(call));
+  WithBroadcastTables<kInputGradient | kTableGradients>(call);
 }
 
-MS_OPS_KERNEL("rope", "x, cos, sin -> y; mode", Rope);
-MS_OPS_KERNEL("rope_grad", "dy, cos, sin -> dx; mode", InputGrad);
-MS_OPS_KERNEL("rope_table_grad", "dy, cos, sin, x -> dcos, dsin; mode", TableGrad);
+void RotateTokens(const Call &call, const Tensor &x, const Tensor &rotated) {
+  const TokenTables tables(call, x);
+  const Tensor cos = call.Input("cos"), sin = call.Input("sin").RequireLike(cos);
+  const DType rounded = call.Int("cast_tables") && cos.dtype == DType::kFloat32 ? x.dtype : DType::kFloat32;
+  const MakeRows make_rows = [&](int64_t first, int64_t count, float *cos_rows, float *sin_rows) {
+    const auto gather = [&](auto stored, auto kept) {
+      tables.Gather<decltype(kept)>(cos.Data<decltype(stored)>(), first, count, cos_rows);
+      tables.Gather<decltype(kept)>(sin.Data<decltype(stored)>(), first, count, sin_rows);
+    };
+    if (cos.dtype == DType::kFloat32) return WithFloatType(rounded, [&](auto kept) { gather(float{}, kept); });
+    WithFloatType(cos.dtype, [&](auto stored) { gather(stored, float{}); });
+  };
+
+  Operands operands{x.dtype, DType::kFloat32};
+  operands.in = x.data, operands.out = rotated.RequirePresent().RequireLike(x).data;
+  if (tables.AreInOrder() && (cos.dtype == x.dtype || cos.dtype == DType::kFloat32) && rounded == DType::kFloat32) {
+    operands.table_dtype = cos.dtype, operands.cos = cos.data, operands.sin = sin.data;
+  } else {
+    operands.make_rows = &make_rows;
+  }
+  const auto run = call.Int("backwards") ? RunPass<kInputGradient> : RunPass<kForward>;
+  run(call.Int("mode"), operands, tables.GeometryOf(x));
+}
+
+void ApplyRotary(const Call &call) {
+  RotateTokens(call, call.Input("q"), call.Output("rotated_q"));
+  if (call.Input("k").present() || call.Output("rotated_k").present()) {
+    RotateTokens(call, call.Input("k").RequirePresent(), call.Output("rotated_k"));
+  }
+}
+
+// Sums over the heads of each token first, and then over the tokens of each position.
+void AddTableGradients(const Call &call, const Tensor &dy, const Tensor &x, float *dcos, float *dsin) {
+  const TokenTables tables(call, x.RequirePresent());
+  std::vector<float> cos_rows(tables.size()), sin_rows(tables.size());
+  Operands operands{x.dtype, DType::kFloat32};
+  operands.in = dy.RequirePresent().RequireLike(x).data, operands.x = x.data;
+  operands.dcos = cos_rows.data(), operands.dsin = sin_rows.data();
+  RunPass<kTableGradients>(call.Int("mode"), operands, tables.GeometryOf(x));
+  tables.AddBack(cos_rows.data(), dcos);
+  tables.AddBack(sin_rows.data(), dsin);
+}
+
+void WriteRounded(const Tensor &tensor, const std::vector<float> &values) {
+  WithFloatType(tensor.dtype, [&](auto type) {
+    auto *to = tensor.Data<decltype(type)>();
+    ForEachVector(0, tensor.size(), [&](int64_t at, auto lanes) { Store(to + at, Load(&values[at], lanes), lanes); });
+  });
+}
+
+void ApplyRotaryTableGrad(const Call &call) {
+  const Tensor cos = call.Input("cos");
+  const Tensor dcos = call.Output("dcos").RequireLike(cos), dsin = call.Output("dsin").RequireLike(cos);
+  std::vector<float> cos_sums(cos.size()), sin_sums(cos.size());
+  AddTableGradients(call, call.Input("dq"), call.Input("q"), cos_sums.data(), sin_sums.data());
+  if (call.Input("dk").present() || call.Input("k").present()) {
+    AddTableGradients(call, call.Input("dk"), call.Input("k"), cos_sums.data(), sin_sums.data());
+  }
+  WriteRounded(dcos, cos_sums);
+  WriteRounded(dsin, sin_sums);
+}
+
+MS_OPS_KERNEL("rope", "x, cos, sin -> y; mode", WithBroadcastTables<kForward>);
+MS_OPS_KERNEL("rope_grad", "dy, cos, sin -> dx; mode", WithBroadcastTables<kInputGradient>);
+MS_OPS_KERNEL("rope_table_grad", "dy, cos, sin, x -> dcos, dsin; mode", WithBroadcastTables<kTableGradients>);
 MS_OPS_KERNEL("rope_full_grad", "dy, cos, sin, x? -> dx, dcos?, dsin?; mode", FullGrad);
+MS_OPS_KERNEL("apply_rotary",
+              "q, k?, cos, sin, position_ids? -> rotated_q, rotated_k?;"
+              " sequence_axis, mode, rotary_dim, rotary_start, sections, cast_tables, backwards",
+              ApplyRotary);
+MS_OPS_KERNEL("apply_rotary_table_grad",
+              "dq, dk?, q, k?, cos, position_ids? -> dcos, dsin;"
+              " sequence_axis, mode, rotary_dim, rotary_start, sections",
+              ApplyRotaryTableGrad);
 
 }  // namespace
 }  // namespace ms_ops

@@ -37,12 +37,12 @@ struct Neighbours {
   }
 };
 
-// A row has `width` channels. The first `table_width` rotate, as segments of `pairs` pairs; the rest pass through.
+// A row has `width` channels. `table_width` of them from `start` rotate, as segments of `pairs` pairs.
 struct RowShape {
-  int64_t width, table_width, pairs;
+  int64_t width, table_width, pairs, start;
 
   bool operator==(RowShape other) const {
-    return width == other.width && table_width == other.table_width && pairs == other.pairs;
+    return width == other.width && table_width == other.table_width && pairs == other.pairs && start == other.start;
   }
 };
 
@@ -54,18 +54,18 @@ struct Rotation {
 
   static void Forward(RowShape shape, T *y, const T *x, const Table *cos, const Table *sin) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
-      const auto [a, b] = XOrder::Read(x + segment, place...);
+      const auto [a, b] = XOrder::Read(x + shape.start + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
-      YOrder::Write(y + segment, place..., a * c.first - b * s.first, b * c.second + a * s.second);
+      YOrder::Write(y + shape.start + segment, place..., a * c.first - b * s.first, b * c.second + a * s.second);
     });
     CopyUnrotated(shape, y, x);
   }
 
   static void Backward(RowShape shape, T *dx, const T *dy, const Table *cos, const Table *sin) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
-      const auto [p, q] = YOrder::Read(dy + segment, place...);
+      const auto [p, q] = YOrder::Read(dy + shape.start + segment, place...);
       const auto c = YOrder::Read(cos + segment, place...), s = YOrder::Read(sin + segment, place...);
-      XOrder::Write(dx + segment, place..., p * c.first + q * s.second, q * c.second - p * s.first);
+      XOrder::Write(dx + shape.start + segment, place..., p * c.first + q * s.second, q * c.second - p * s.first);
     });
     CopyUnrotated(shape, dx, dy);
   }
@@ -73,8 +73,8 @@ struct Rotation {
   // `sums` holds a row of dcos and then a row of dsin, in an order and with signs that only WriteTableGradients knows.
   static void AddTableGradients(RowShape shape, float *sums, const T *dy, const T *x) {
     ForEachPair(shape, [&](int64_t segment, auto... place) {
-      const auto [p, q] = YOrder::Read(dy + segment, place...);
-      const auto [a, b] = XOrder::Read(x + segment, place...);
+      const auto [p, q] = YOrder::Read(dy + shape.start + segment, place...);
+      const auto [a, b] = XOrder::Read(x + shape.start + segment, place...);
       float *dcos = sums + segment, *dsin = dcos + shape.table_width;
       const auto c = Halves::Read(dcos, place...), s = Halves::Read(dsin, place...);
       Halves::Write(dcos, place..., MulAdd(p, a, c.first), MulAdd(q, b, c.second));
@@ -105,7 +105,9 @@ struct Rotation {
   }
 
   static void CopyUnrotated(RowShape shape, T *to, const T *from) {
-    Copy(to + shape.table_width, from + shape.table_width, shape.width - shape.table_width);
+    const int64_t end = shape.start + shape.table_width;
+    Copy(to, from, shape.start);
+    Copy(to + end, from + end, shape.width - end);
   }
 };
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from mindspore import Tensor, ops
 
 from ...library import Call, Target
 from ..shapes import element_count, reshape, shaped_like
-from . import formulas
-from .formulas import INTERLEAVE, Gradients
-from .layouts import Request, Sizes, accepted, merged
+from . import formulas, special_kernels
+from .formulas import INTERLEAVE, Gradients, regrouped_table
+from .layouts import Regrouping, Request, accepted, regrouped, repeated_along_one_axis
 from .operators import rope, rope_grad, rotary_position_embedding, rotary_position_embedding_grad, rotary_table_grad
 
 _ANY_LAYOUT_AND_MODE = "950"
@@ -55,27 +54,25 @@ def _mode_is_missing(call: Call, target: Target) -> bool:
 
 
 def _fits_when_merged(call: Call, target: Target) -> bool:
-    if _head_may_be_too_long(call, target) or not _refused(call, target):
-        return False
-    shapes = merged(Request.of(call))
-    return shapes is not None and accepted(replace(Request.of(call), x=shapes[0], table=shapes[1]))
+    return not _head_may_be_too_long(call, target) and _refused(call, target) and bool(regrouped(Request.of(call)))
 
 
-def _merged_shapes(call: Call) -> tuple[Sizes, ...]:
-    return tuple((*shape, call.sizes["head"]) for shape in merged(Request.of(call)) or ())
+def _fits_when_repeated(call: Call, target: Target) -> bool:
+    return _refused(call, target) and bool(repeated_along_one_axis(Request.of(call)))
 
 
-def _reshaped(x: Tensor, cos: Tensor, sin: Tensor, mode: int, shapes: tuple[Sizes, Sizes]) -> Tensor:
-    of_x, of_tables = shapes
-    return reshape(rope(reshape(x, of_x), reshape(cos, of_tables), reshape(sin, of_tables), mode), x.shape)
+def _regrouped(x: Tensor, cos: Tensor, sin: Tensor, mode: int, shapes: Regrouping) -> Tensor:
+    return reshape(
+        rope(reshape(x, shapes[1]), regrouped_table(cos, shapes), regrouped_table(sin, shapes), mode), x.shape
+    )
 
 
-def _reshaped_grad(
-    dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int, shapes: tuple[Sizes, Sizes]
-) -> Gradients:
-    of_x, of_tables = shapes
-    x = None if x is None else reshape(x, of_x)
-    dx, dcos, dsin = rope_grad(reshape(dy, of_x), reshape(cos, of_tables), reshape(sin, of_tables), x, mode)
+def _regrouped_grad(dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor | None, mode: int, shapes: Regrouping) -> Gradients:
+    """Tables that need a gradient are never repeated."""
+    x = None if x is None else reshape(x, shapes[1])
+    dx, dcos, dsin = rope_grad(
+        reshape(dy, shapes[1]), regrouped_table(cos, shapes), regrouped_table(sin, shapes), x, mode
+    )
     if dcos is None or dsin is None:
         return reshape(dx, dy.shape), None, None
     return reshape(dx, dy.shape), reshape(dcos, cos.shape), reshape(dsin, sin.shape)
@@ -144,6 +141,7 @@ def _add_detour(
     rotary_table_grad.detour(name, reason, when=when, run=backward and _from_all_gradients)
 
 
+special_kernels.add_detours()
 _add_detour(
     "channels reordered",
     "modes 2 and 3 are built from mode 0, because A2 and A3 would silently compute mode 0",
@@ -155,14 +153,22 @@ _add_detour(
     "axes merged",
     "the kernel takes this broadcast only with fewer axes",
     _fits_when_merged,
-    _reshaped,
-    _reshaped_grad,
-    {"shapes": _merged_shapes},
+    _regrouped,
+    _regrouped_grad,
+    {"shapes": lambda call: regrouped(Request.of(call))},
 )
 _add_detour(
     "composed",
     "the head is too long or of unknown size, or the kernel has no table gradients for this broadcast",
     _needs_composing,
+)
+_add_detour(
+    "tables repeated",
+    "the kernel refuses this broadcast or these sizes, but not with a table row for each item of one more axis",
+    _fits_when_repeated,
+    _regrouped,
+    _regrouped_grad,
+    {"shapes": lambda call: repeated_along_one_axis(Request.of(call))},
 )
 _add_detour(
     "tables expanded",

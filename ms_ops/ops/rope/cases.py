@@ -166,6 +166,7 @@ OPERATORS = [
         drawn=partial(drawn, make=forward),
         machine_checks=[
             *(MachineCheck([forward((2, 3, 2, 8), (1, 3, 1, 8), mode=mode)], mode) for mode in MODE_NAMES),
+            MachineCheck([forward((3, 2, 64), (3, 1, 64), mode=3)], "of 64 channels in mode 3", "float16", large=True),
             near_the_stride_limit("at", batch=32, heads=128),
             near_the_stride_limit("past", batch=17, heads=241),
         ],

@@ -7,10 +7,16 @@ from collections.abc import Callable
 from mindspore import Tensor, mint, ops
 
 from ..shapes import element_count, reshape, transpose
+from .layouts import Regrouping
 
 MODES = ("half", "interleave", "quarter", "interleave-half")
-HALF, INTERLEAVE, QUARTER = 0, 1, 2
+HALF, INTERLEAVE, QUARTER, INTERLEAVE_HALF = 0, 1, 2, 3
 Gradients = tuple[Tensor, Tensor | None, Tensor | None]
+
+
+def regrouped_table(table: Tensor, shapes: Regrouping) -> Tensor:
+    repeated, _, of_tables = shapes
+    return reshape(table if repeated is None else ops.broadcast_to(table, repeated), of_tables)
 
 
 def _turned(tensor: Tensor, mode: int) -> Tensor:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...library import Call
 
 Sizes = tuple[int | None, ...]
+# The shape that the tables are broadcast to, if they are, and then those in which a kernel sees x and the tables.
+Regrouping = tuple[Sizes | None, Sizes, Sizes]
 
 # B is batch, N heads and S sequence. For each order of x's axes, the table that varies along S alone. Every mode takes
 # these.
@@ -108,3 +110,24 @@ def merged(request: Request) -> tuple[Sizes, Sizes] | None:
         runs.insert(0, (1, False))
     runs += [(1, True)] * (rank - len(runs))
     return tuple(size for size, _ in runs), tuple(1 if broadcast else size for size, broadcast in runs)
+
+
+def regrouped(request: Request, repeated: Sizes | None = None) -> Regrouping | None:
+    """With the fewest axes, if the kernel takes that. The tables are first broadcast to `repeated`."""
+    shapes = merged(replace(request, table=repeated or request.table))
+    if shapes is None or not accepted(replace(request, x=shapes[0], table=shapes[1])):
+        return None
+    return repeated and (*repeated, request.head), (*shapes[0], request.head), (*shapes[1], request.head)
+
+
+def repeated_along_one_axis(request: Request) -> Regrouping | None:
+    """With the smallest tables that the kernel takes, if those are still smaller than x."""
+    x, table = request.x, request.table
+    shared = [] if None in (*x, *table) else [axis for axis in range(len(x)) if table[axis] == 1 and x[axis] != 1]
+    for axis in sorted(shared, key=lambda axis: x[axis] or 0) if len(shared) > 1 else ():
+        # Two neighbouring axes that share a table row may trade sizes, as the batch and heads of BNSD have to.
+        for place in (each for each in (axis, axis + 1) if each in shared):
+            traded = tuple(x[axis] if at == place else x[place] if at == axis else size for at, size in enumerate(x))
+            if found := regrouped(replace(request, x=traded), (*table[:place], x[axis], *table[place + 1 :])):
+                return found
+    return None

@@ -51,7 +51,8 @@ def rotary_position_embedding(x: Tensor, cos: Tensor, sin: Tensor, mode: int | s
 
     Args:
         x: Rank 3 or 4, in float32, float16 or bfloat16, in any layout whose last axis is the head dimension D.
-        cos: The rank of `x`, in its dtype or float32. The last axis is D, and each other is 1 or that of `x`.
+        cos: The rank of `x`, in its dtype or float32, or in half precision beside a float32 `x`. The last axis is D,
+            and each other is 1 or that of `x`.
         sin: The shape and dtype of `cos`.
         mode: Which channels pair up. 0 or "half": (j, j + D/2). 1 or "interleave": (2j, 2j + 1). 2 or "quarter":
             "half" on each half of the row. 3 or "interleave-half": reads (2j, 2j + 1) and writes (j, j + D/2).

@@ -1,6 +1,7 @@
 """RoPE with tables that may be narrower than the head, or float32 beside half precision. For `apply_rotary`.
 
-The CPU kernels take such tables. CANN rotates whole heads in one dtype, so the bodies prepare those.
+CANN rotates whole heads in one dtype, so the bodies prepare those. `start` is the first rotated channel, and counts
+from the end of the head if it is negative.
 """
 
 from __future__ import annotations
@@ -9,6 +10,8 @@ from mindspore import Tensor, float32, mint, ops
 
 from ... import library
 from ...library import FLOATS, Call, Input, Output
+from ..private_primitives import split_into_copies
+from ..shapes import surely_equal
 from .operators import SETTINGS, channel_multiple, rope, rope_grad, table_grad
 
 _TABLES, _LABEL = "cos[...? width], sin[=cos]", "partial rotation"
@@ -25,19 +28,38 @@ def _check(call: Call) -> None:
         call.refuse(f"cos must be float32 or have the dtype of {lead}, got {call.inputs['cos'].dtype}")
 
 
-def covers_the_head(table: Tensor, tensor: Tensor) -> bool:
-    """Whether that is certain while a graph compiles."""
-    width, head = table.shape[-1], tensor.shape[-1]
-    return ops.isconstant((width, head)) and width == head
+def _pieces(tensor: Tensor, width: int, start: int) -> tuple[tuple[Tensor, ...], Tensor, tuple[Tensor, ...]]:
+    """The channels before the rotated ones, those, and the channels after. A piece that is surely empty is left out."""
+    head = tensor.shape[-1]
+    first = start if start >= 0 else head + start
+    if surely_equal(width, head):
+        return (), tensor, ()
+    if library.is_compiling() and not ops.isconstant((width, head)):
+        return (tensor[..., :first],), tensor[..., first : first + width], (tensor[..., first + width :],)
+    rest, split = head - first - width, split_into_copies if library.is_compiling() else mint.split
+    if first == 0:
+        part, after = split(tensor, (width, rest), -1)
+        return (), part, (after,)
+    if rest == 0:
+        before, part = split(tensor, (first, width), -1)
+        return (before,), part, ()
+    before, part, after = split(tensor, (first, width, rest), -1)
+    return (before,), part, (after,)
 
 
-def _rotated_part(tensor: Tensor, table: Tensor) -> Tensor:
-    return (tensor if covers_the_head(table, tensor) else tensor[..., : table.shape[-1]]).astype(table.dtype)
+def _as(tensor: Tensor, model: Tensor) -> Tensor:
+    return tensor if tensor.dtype == model.dtype else tensor.astype(model.dtype)
 
 
-def _with_the_rest(part: Tensor, tensor: Tensor, table: Tensor) -> Tensor:
-    part = part.astype(tensor.dtype)
-    return part if covers_the_head(table, tensor) else mint.cat((part, tensor[..., table.shape[-1] :]), -1)
+def _joined(pieces: tuple[Tensor, ...]) -> Tensor:
+    return mint.cat(pieces, -1) if len(pieces) > 1 else pieces[0]
+
+
+def rotated_channels_only(tensor: Tensor, width: int, start: int) -> Tensor:
+    """With zeros for the channels that pass through, which do not depend on the tables."""
+    wide = tensor.astype(float32)
+    before, _, after = _pieces(ops.zeros_like(wide), width, start)
+    return _joined(before + (_pieces(wide, width, start)[1],) + after).astype(tensor.dtype)
 
 
 @library.operator(
@@ -48,8 +70,9 @@ def _with_the_rest(part: Tensor, tensor: Tensor, table: Tensor) -> Tensor:
     check=_check,
     label=_LABEL,
 )
-def _partial_rope(x: Tensor, cos: Tensor, sin: Tensor, mode: int) -> Tensor:
-    return _with_the_rest(rope(_rotated_part(x, cos), cos, sin, mode), x, cos)
+def partial_rotation(x: Tensor, cos: Tensor, sin: Tensor, mode: int, start: int = 0) -> Tensor:
+    before, part, after = _pieces(x, cos.shape[-1], start)
+    return _joined(before + (_as(rope(_as(part, cos), cos, sin, mode), x),) + after)
 
 
 @library.operator(
@@ -60,8 +83,9 @@ def _partial_rope(x: Tensor, cos: Tensor, sin: Tensor, mode: int) -> Tensor:
     check=_check,
     label=_LABEL,
 )
-def _partial_grad(dy: Tensor, cos: Tensor, sin: Tensor, mode: int) -> Tensor:
-    return _with_the_rest(rope_grad(_rotated_part(dy, cos), cos, sin, None, mode)[0], dy, cos)
+def partial_rotation_grad(dy: Tensor, cos: Tensor, sin: Tensor, mode: int, start: int = 0) -> Tensor:
+    before, part, after = _pieces(dy, cos.shape[-1], start)
+    return _joined(before + (_as(rope_grad(_as(part, cos), cos, sin, None, mode)[0], dy),) + after)
 
 
 @library.operator(
@@ -74,36 +98,31 @@ def _partial_grad(dy: Tensor, cos: Tensor, sin: Tensor, mode: int) -> Tensor:
     label=_LABEL,
     zero_when_empty=True,
 )
-def _partial_table_grad(dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor, mode: int) -> tuple[Tensor, Tensor]:
-    return table_grad(_rotated_part(dy, cos), cos, sin, _rotated_part(x, cos), mode)
+def _partial_table_grad(
+    dy: Tensor, cos: Tensor, sin: Tensor, x: Tensor, mode: int, start: int = 0
+) -> tuple[Tensor, Tensor]:
+    dy, x = _pieces(dy, cos.shape[-1], start)[1], _pieces(x, cos.shape[-1], start)[1]
+    return table_grad(_as(dy, cos), cos, sin, _as(x, cos), mode)
 
 
-partial_rope, _input_grad, _table_grad = _partial_rope.local(), _partial_grad.local(), _partial_table_grad.local()
+partial_rope, _input_grad = partial_rotation.local(), partial_rotation_grad.local()
+_table_grad = _partial_table_grad.local()
+_Gradients = tuple[Tensor | None, ...]
 
 
-@_partial_rope.backward
-def _backward(dy: Tensor, x: Tensor, cos: Tensor, sin: Tensor, mode: int) -> tuple[Tensor | None, ...]:
-    dcos, dsin = _table_grad(dy, cos, sin, x, mode) if library.needs_gradient(cos, sin) else (None, None)
-    return _input_grad(dy, cos, sin, mode), dcos, dsin
+@partial_rotation.backward
+def _backward(dy: Tensor, x: Tensor, cos: Tensor, sin: Tensor, mode: int, start: int) -> _Gradients:
+    dcos, dsin = _table_grad(dy, cos, sin, x, mode, start) if library.needs_gradient(cos, sin) else (None, None)
+    return _input_grad(dy, cos, sin, mode, start), dcos, dsin
 
 
-@_partial_grad.backward
-def _grad_backward(ddx: Tensor, dy: Tensor, cos: Tensor, sin: Tensor, mode: int) -> tuple[Tensor, ...]:
-    return (partial_rope(ddx, cos, sin, mode),) + _table_grad(dy, cos, sin, ddx, mode)
-
-
-def _rotated_only(tensor: Tensor, table: Tensor) -> Tensor:
-    """The channels that pass through do not depend on the tables."""
-    wide, width = tensor.astype(float32), table.shape[-1]
-    return mint.cat((wide[..., :width], ops.zeros_like(wide[..., width:])), -1).astype(tensor.dtype)
+@partial_rotation_grad.backward
+def _grad_backward(ddx: Tensor, dy: Tensor, cos: Tensor, sin: Tensor, mode: int, start: int) -> _Gradients:
+    return (partial_rope(ddx, cos, sin, mode, start),) + _table_grad(dy, cos, sin, ddx, mode, start)
 
 
 @_partial_table_grad.backward
-def _table_grad_backward(ddcos: Tensor, ddsin: Tensor, dy: Tensor, x: Tensor, mode: int) -> tuple[Tensor | None, ...]:
-    d_dy, d_x = partial_rope(x, ddcos, ddsin, mode), _input_grad(dy, ddcos, ddsin, mode)
-    return _rotated_only(d_dy, ddcos), None, None, _rotated_only(d_x, ddcos)
-
-
-_partial_rope.cpu_kernel(None, "rope")
-_partial_grad.cpu_kernel(None, "rope_grad")
-_partial_table_grad.cpu_kernel(None, "rope_table_grad")
+def _table_grad_backward(ddcos: Tensor, ddsin: Tensor, dy: Tensor, x: Tensor, mode: int, start: int) -> _Gradients:
+    d_dy, d_x = partial_rope(x, ddcos, ddsin, mode, start), _input_grad(dy, ddcos, ddsin, mode, start)
+    width = ddcos.shape[-1]
+    return rotated_channels_only(d_dy, width, start), None, None, rotated_channels_only(d_x, width, start)

@@ -1,5 +1,6 @@
 // Runs every registered kernel on random calls, against plain loops in double precision.
 // Usage: kernels SEED SMALL MEDIUM LARGE [KERNEL], with the number of calls of each scale; or: kernels overrun
+#include "cases/apply_rotary.h"
 #include "cases/elementwise.h"
 #include "cases/grouped_matmul.h"
 #include "cases/indices.h"
@@ -17,6 +18,8 @@ namespace {
 const std::map<std::string, Case> kCases = {
     {"add_filler_rows", AddFillerRows},
     {"add_n", AddN},
+    {"apply_rotary", [](Trial &t) { ApplyRotary(t, false); }},
+    {"apply_rotary_table_grad", [](Trial &t) { ApplyRotary(t, true); }},
     {"assign", Assign},
     {"checked_positions", CheckedPositions},
     {"in_training_reduce", [](Trial &t) { InTrainingReduce(t, false); }},
@@ -30,12 +33,11 @@ const std::map<std::string, Case> kCases = {
     {"moe_sort_keys", [](Trial &t) { Route(t, true); }},
     {"nsa_compress", [](Trial &t) { NsaCompress(t, false); }},
     {"nsa_compress_grad", [](Trial &t) { NsaCompress(t, true); }},
+    {"packed_positions", PackedPositions},
     {"rope", [](Trial &t) { Rope(t, kY); }},
     {"rope_full_grad", [](Trial &t) { Rope(t, kDx | kTables); }},
     {"rope_grad", [](Trial &t) { Rope(t, kDx); }},
     {"rope_table_grad", [](Trial &t) { Rope(t, kTables); }},
-    {"selected_rows", [](Trial &t) { TableRows(t, false); }},
-    {"summed_by_id", [](Trial &t) { TableRows(t, true); }},
     {"tensor_move", TensorMove},
 };
 

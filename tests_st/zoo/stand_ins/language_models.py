@@ -244,6 +244,34 @@ for score in ("softmax", "sigmoid"):
     case(f"{score} router", ours, functools.partial(route, score), normal(5, 8))
 
 
+# Special rotations, which only ms_ops binds
+def turned_pairs(x, cos, sin, join):
+    even, odd = x[..., ::2], x[..., 1::2]
+    return join(even, odd) * cos + join(-odd, even) * sin
+
+
+def last_four_turned(x, cos, sin):
+    part = turned_pairs(x[..., -4:], cos[:, None], sin[:, None], lambda *pair: torch.stack(pair, -1).flatten(-2))
+    return torch.cat((x[..., :-4], part), -1)
+
+
+case(
+    "interleave-half",
+    functools.partial(ms_ops.rotary_position_embedding, mode="interleave-half"),
+    functools.partial(turned_pairs, join=lambda *pair: torch.cat(pair, -1)),
+    *(normal(3, 2, 64), normal(3, 1, 64), normal(3, 1, 64)),
+    grad=False,
+    dtype=ms.float16,
+)
+case(
+    "partial interleave",
+    lambda x, cos, sin: ms_ops.nn.ApplyRotary("TND", "interleave", None, -4)(x, None, cos.float(), sin.float())[0],
+    last_four_turned,
+    *(normal(3, 2, 10), normal(3, 4), normal(3, 4)),
+    dtype=ms.float16,
+)
+
+
 # The update
 def adamw(**options):
     start = normal(3, 4)

@@ -24,20 +24,30 @@ inline void CheckedPositions(Trial &t) {
   for (int64_t at = 0; at < ids.size; ++at) t.ExpectInteger(checked, at, ids.Integer(at));
 }
 
-inline void TableRows(Trial &t, bool sums) {
-  const int64_t positions = t.Between(1, 9), width = t.Below(20), tokens = t.Below(30);
-  const Array &table = t.FloatInput(DType::kFloat32, {positions, width});
-  Array &ids = t.Input(DType::kInt64, {tokens});
-  const Array &rows = sums ? t.FloatInput(DType::kFloat32, {tokens, width}) : t.Output(DType::kFloat32, {tokens, width});
-  const Array *summed = sums ? &t.Output(DType::kFloat32, table.shape) : nullptr;
-  if (FillWithIndices(t, ids, 0, positions)) return t.ExpectRefusal("ids must be in");
-  t.Run();
-  std::vector<Sum> expected(table.size);
-  for (int64_t at = 0; at < rows.size; ++at) {
-    const int64_t in_table = ids.Integer(at / width) * width + at % width;
-    sums ? void(expected[in_table] += rows[at]) : t.Expect(rows, at, table[in_table]);
+inline void PackedPositions(Trial &t) {
+  const int64_t ranks = t.Between(1, 3), rank = t.Below(ranks), sequences = t.Below(6);
+  Array &offsets = t.Input(t.IndexType(), {sequences + 1}), &starts = t.Input(t.IndexType(), {sequences});
+  Shape expected;
+  offsets.Set(0, 0);
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    const int64_t length = t.Below(5) * (ranks > 1 ? 2 * ranks : 1), start = t.Below(100);
+    offsets.Set(sequence + 1, offsets.Integer(sequence) + length);
+    starts.Set(sequence, start);
+    for (int64_t at = 0; at < length; ++at) {
+      const int64_t chunk = at * 2 * ranks / length;
+      if (chunk == rank || chunk == 2 * ranks - 1 - rank) expected.push_back(start + at);
+    }
   }
-  if (sums) t.ExpectSums(*summed, expected);
+  expected.resize(expected.size() + t.Below(3));
+  const int64_t total = expected.size() * ranks;
+  t.ints = {{"total", {total}}, {"cp_size", {ranks}}, {"cp_rank", {rank}}};
+  const Array &positions = t.Output(DType::kInt32, {total / ranks});
+  if (t.OneIn(4)) {
+    offsets.Set(t.Below(offsets.size), t.OneOf<int64_t>({-1, total + 1, INT32_MAX}));
+    return t.ExpectRefusal("cu_seqlens must be in");
+  }
+  t.Run();
+  for (int64_t at = 0; at < positions.size; ++at) t.ExpectInteger(positions, at, expected[at]);
 }
 
 // "moe_route" is "moe_sort_keys" without probs, drop and align.
