@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 SOURCES := $(shell find custom_kernels -type f) ms_ops/sim/symbols.txt setup.py
 LIBRARY := ms_ops/_lib/libms_ops_cpu.so
 
-.PHONY: install train train-cards test test-all bench bench-eager lint test-install test-zoo train-zoo bench-zoo
+.PHONY: install train train-cards test test-all bench bench-eager lint test-install test-hyper-parallel test-zoo train-zoo bench-zoo
 
 # In two steps, because pip builds the library the first time.
 install: $(VENV)/.installed
@@ -57,6 +57,12 @@ lint: install
 
 test-install: install
 	.ci/install-check $(BIN)/python
+
+# pip cannot install HyperParallel, so this takes a checkout of it.
+export HYPER_PARALLEL
+test-hyper-parallel: install
+	$(if $(value HYPER_PARALLEL),,$(error give the folder: make test-hyper-parallel HYPER_PARALLEL=path/to/hyper-parallel))
+	$(BIN)/python -m pytest tests_st/dtensors/with_the_library.py --capture=no $(ARGS)
 
 # The model libraries live in a thin environment of their own, which sees the packages of $(VENV) too.
 ZOO ?= .venv-zoo

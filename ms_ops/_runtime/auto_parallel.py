@@ -175,7 +175,7 @@ def _write_summed(source: Source, sharding: Sharding, rank: int, cards: int, val
     }
     if sums or sharding.windows or sharding.exchange:
         values = verified(source, values, call.inputs, functools.partial(_check_sliced, sharding))
-    results = write_share(source, sharding, rank, values)
+    results = write_share(source, sharding, rank, range(first, first + cards), values)
     for name, axes in sums.items():
         group = group_of(tuple(first + each for each in sharding.mesh.peers(rank - first, axes)))
         results[name] = source.call(ops.AllReduce(group=group), results[name])

@@ -14,7 +14,7 @@ from .._core.declaring import literal
 from .._core.precision import Precision, cast_arguments
 from .._core.schema import Declaration, Function
 from .._core.settings import parse_settings
-from . import auto_parallel, casting, eager, graph, launcher, native, private_vmap
+from . import auto_parallel, casting, dtensors, eager, graph, launcher, native, private_vmap
 from .launch_plans import launcher_of
 from .private_api import Planner
 from .private_capture import indivisible, is_tracing
@@ -43,16 +43,23 @@ def users_planner(operator: Declaration) -> Planner:
 
     def eagerly(options: Sequence[str | None] | None, settings: Sequence[object], tensors: Sequence[object]) -> Plan:
         precision = casting.eager_precision(Options(*options).cast_to if options else None)  # type: ignore[arg-type]
+        if dtensors.any_among(tensors):
+            if dtensors.planner is None:
+                dtensors.refuse(operator.label)
+            return dtensors.planner(operator, options[0] if options else None, precision, tensors, settings)
         if operator.backward and launcher.is_in_use():  # the usual call, with no step to spare
             return launcher_of(operator, precision, True, "", operator.revision)
         plan = eager.plan(operator, tensors, settings, precision)
         if is_tracing() and not (operator.is_in_place and eager.reason_for_the_body(operator, tensors)):
+            if any(isinstance(each, ms.Tensor) for each in settings):
+                raise TypeError(f"{operator.label}: a trace would keep the values of a setting that is a Tensor")
             return _as_one_graph(
                 operator, len(tensors), parse_settings(operator, settings), precision, operator.revision
             )
         return plan
 
     def in_a_graph(given: Sequence[object] | None, settings: Sequence[object], arguments: tuple[Argument, ...]) -> Plan:
+        dtensors.refuse_in_a_graph(operator.label)
         options = Options(*given or ())  # type: ignore[arg-type]
         if options.promotes is None and not options.cast_to:
             _, casts = cast_arguments(operator, arguments, Precision(promotes=True))

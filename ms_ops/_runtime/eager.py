@@ -10,7 +10,7 @@ from mindspore import Parameter, Tensor
 from .._core.precision import Precision
 from .._core.schema import Declaration
 from .._core.settings import parse_settings
-from . import fallback, launch_plans, launcher
+from . import dtensors, fallback, launch_plans, launcher
 from .eager_calls import Conditions, arguments_of
 from .private_api import device_target, is_part_of_another, is_recording_gradients, needs_gradient
 from .values import Plan
@@ -24,6 +24,8 @@ def plan(
     takes_detours: bool = True,
 ) -> Plan:
     """A user's call has a `precision`. One operator's call of another has none, and is never cast."""
+    if dtensors.any_among(tensors):
+        dtensors.refuse(operator.label)
     reason = "" if operator.backward else reason_for_the_body(operator, tensors)
     if launcher.is_in_use():
         return launch_plans.launcher_of(operator, precision, takes_detours, reason, operator.revision)

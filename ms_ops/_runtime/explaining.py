@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from .._core.call import TensorSpec
 from .._core.schema import Declaration
 from .._core.settings import parse_settings
+from . import dtensors
 from .ascend.target import this_target
 from .casting import eager_precision
 from .dispatch import flat_arguments
@@ -18,6 +19,8 @@ from .private_api import device_target
 
 def explanation(operator: Declaration, arguments: Sequence[object], keywords: Mapping[str, object]) -> str:
     tensors, settings = flat_arguments(operator, arguments, keywords)
+    if dtensors.any_among(tensors):
+        dtensors.refuse("explain")
     conditions = Conditions(operator, eager_precision(), True, reason_for_the_body(operator, tensors))
     call, casts, route = conditions.decide(arguments_of(tensors), parse_settings(operator, settings))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from .._core.schema import Declaration
 from .._core.sharding import Sharding
@@ -23,14 +24,16 @@ def local_planner(operator: Declaration, takes_detours: bool) -> Planner:
     )
 
 
-def write_share(source: Source, sharding: Sharding, rank: int, values: Values) -> Values:
-    """What `rank` of the world computes from its shards, before any sum over the ranks."""
-    call, first = sharding.call, rank - rank % sharding.mesh.cards  # of its pipeline stage
-    rank -= first
+def write_share(source: Source, sharding: Sharding, rank: int, ranks: Sequence[int], values: Values) -> Values:
+    """What `rank` of the world computes from its shards, before any sum. `ranks` are the mesh's, in order."""
+    call, place = sharding.call, ranks.index(rank)
     if sharding.mesh.parts(sharding.exchange) > 1:
-        group = group_of(tuple(first + each for each in sharding.mesh.peers(rank, sharding.exchange)))
+        peers = tuple(ranks[each] for each in sharding.mesh.peers(place, sharding.exchange))
+        if list(peers) != sorted(peers):
+            call.refuse(f"the ranks that exchange rows must be in rising order in the mesh, got {peers}")
+        group = group_of(peers)
         values = values | {call.rule.group: source.constant(group)}
-    if steps := sharding.window_steps(rank):
+    if steps := sharding.window_steps(place):
         return write_steps(source, call, steps, values)
     tensors = [values.get(each.name, "None") for each in call.declared_inputs]
     settings = [values[name] for name in call.settings]

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from mindspore import Tensor, mint
+from mindspore import Tensor, float32, mint
 from mindspore.mint import distributed
 
 from .._core.call import Call, Shape, resolve
 from .._core.mesh import Axes, Mesh
 from .._core.precision import Precision, cast_arguments
-from .._core.schema import Declaration
+from .._core.schema import DIFFERENTIABLE, Declaration
 from .._core.settings import parse_settings
-from .._core.sharding import shard
+from .._core.sharding import Sharding, shard
 from .._core.splits import split_dims
 from .._core.strategy import Strategy
+from . import dtensors
 from .casting import shielded
 from .collectives import group_of, world
 from .eager_calls import arguments_of
@@ -58,6 +61,19 @@ class _Shared(EagerFunction):
         return _Sum.apply(gradient, context.group), None
 
 
+class _Repeated(EagerFunction):
+    """Several ranks compute it, and each has its whole gradient. So each passes on a share, for `_Shared` to add up."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, ranks: int) -> Tensor:
+        context.ranks = ranks
+        return _buffer_for(tensor).copy_(tensor.contiguous())  # The caller could not write to `tensor` itself.
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return (gradient.astype(float32) / context.ranks).astype(gradient.dtype), None
+
+
 def run_on_shards(
     operator: Declaration,
     tensors: Sequence[object],
@@ -67,10 +83,14 @@ def run_on_shards(
 ) -> object:
     if not strategy.is_given:
         raise ValueError(f"{operator.label}: on_shards needs to know the split, so call shard() first")
+    if dtensors.any_among(tensors):
+        dtensors.refuse(f"{operator.label}.on_shards")
     (rank, cards), (arguments, casts) = world(), cast_arguments(operator, arguments_of(tensors), precision)
     local = resolve(operator, arguments, parse_settings(operator, settings))
     _check_equal_windows(local, strategy, rank, cards)
-    sharding = shard(_global_call(_telling_call(local, tensors, strategy), strategy), strategy, cards)
+    sharding = _sharding(_telling_call(local, tensors, strategy), strategy, cards)
+    if told := _with_whole_tensors_stated(sharding, tensors, strategy, rank):
+        sharding = _sharding(_telling_call(local, tensors, told), told, cards)
     source, parameters, values = start_plan(local, compiled=False)
 
     def across(function: type[EagerFunction], values: Values, names: Iterable[str]) -> Values:
@@ -79,9 +99,55 @@ def run_on_shards(
         return values | {name: source.call(function.apply, values[name], group) for name, group in groups.items()}
 
     values = across(_Shared, cast(source, values, casts.inputs), local.inputs)
-    results = across(_Sum, write_share(source, sharding, rank, values), local.results)
+    results = across(_Sum, write_share(source, sharding, rank, range(cards), values), local.results)
+    for name, spec in local.outputs.items():
+        if is_recording_gradients() and spec.dtype in DIFFERENTIABLE and name in results and sharding.repeats(name):
+            results[name] = source.call(
+                _Repeated.apply, results[name], str(sharding.mesh.parts(sharding.repeats(name)))
+            )
     result = returned(source, local, values, cast(source, results, casts.outputs))
     return shielded(precision, source.function(f"{operator.label}_on_shards", parameters, result))(*tensors, *settings)
+
+
+def _sharding(local: Call, strategy: Strategy, cards: int) -> Sharding:
+    """By whichever of the operator's rules gives the shards that this rank holds."""
+    whole = _global_call(local, strategy)
+    sharding = shard(whole, strategy, cards)
+    while sharding.call.rule.otherwise and any(local.shape(n) != sharding.local_shapes[n] for n in local.inputs):
+        sharding = shard(replace(whole, rule=sharding.call.rule.otherwise), strategy, cards)
+    return sharding
+
+
+def _with_whole_tensors_stated(
+    sharding: Sharding, tensors: Sequence[object], strategy: Strategy, rank: int
+) -> Strategy | None:
+    """For a tensor without a strategy whose `within` dimension is too short to divide among the ranks.
+
+    Its shape does not show whether it is a shard or the whole, so the ranks compare its values. Only the gradient of
+    an input that they share depends on the answer.
+    """
+    call, dims, mesh = sharding.call, sharding.call.rule.dims, sharding.mesh
+    given: dict[str, Any] = dict(zip((each.name for each in call.declared_inputs), tensors, strict=True))
+    entries = dict(itertools.zip_longest(given, strategy.inputs))
+    for inner, outer in call.rule.within.items() if is_recording_gradients() else ():
+        holders = [name for name in call.inputs if inner in dims[name]]
+        shared = [name for name in call.inputs if not {inner, outer} & set(dims[name]) and needs_gradient(given[name])]
+        if not shared or not holders or any(entries[name] is not None for name in holders):
+            continue
+        name, axis = holders[0], dims[holders[0]].index(inner)
+        splits = sharding.splits[name]
+        if (sharding.local_shapes[name][axis] or 0) % mesh.parts(splits[axis]) == 0:
+            continue
+        values = given[name].asnumpy()
+        own = Tensor([zlib.crc32(values.tobytes()) if values.any() else -1 - rank])  # Zeros add to no gradient.
+        distinct = len({each.item() for each in all_parts(own, mesh, rank, splits[axis])})
+        if distinct == 1:
+            whole = tuple(() if at == axis else axes for at, axes in enumerate(splits))
+            entries[name] = whole if strategy.mesh else tuple(map(mesh.parts, whole))
+            return strategy._replace(inputs=tuple(entries.values()))
+        if distinct < mesh.parts(splits[axis]):
+            call.refuse(f"only some ranks hold the same {name}, and the gradient of {shared[0]} needs its strategy")
+    return None
 
 
 def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int) -> None:
@@ -95,8 +161,8 @@ def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int)
         lengths = [each.item() for each in parts]
         if len(set(lengths)) > 1:
             local.refuse(
-                f"the ranks must hold equal shares of the {dim}, got {lengths}. For unequal windows, call the "
-                "function that takes a row_range."
+                f"the ranks must hold equal shares of the {dim}, got {lengths}. For unequal ones, tell the "
+                "function which part is this rank's, with a row_range or position_ids."
             )
 
 
@@ -136,7 +202,9 @@ def _global_call(local: Call, strategy: Strategy) -> Call:
         for name, entry in stated.items()
     }
     if left_out := [name for name in local.inputs if name not in stated]:
-        mesh, axes, _ = split_dims(local, strategy)
+        # A shard's size does not say whether the whole divides, so it must not decide.
+        sizes = {dim: size for dim, size in local.sizes.items() if dim not in local.rule.within}
+        mesh, axes, _ = split_dims(replace(local, sizes=sizes), strategy)
         for name in left_out:
             parts[name] = [mesh.parts(axes.get(str(dim), ())) for dim in local.rule.dims[name]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 from mindspore.graph._parse.resources import convert_object_map
@@ -39,6 +39,18 @@ def cell_being_compiled() -> Cell | None:
     names = _compiler_locals()
     cell = names.get("obj", getattr(names.get("self"), "obj", None))
     return cell if isinstance(cell, Cell) else None
+
+
+def tensors_given_to_the_compiler() -> Iterator[object]:
+    """The arguments of the graph being compiled, out of their containers, and the Parameters of its Cell."""
+    names, cell = _compiler_locals(), cell_being_compiled()
+    pending = [names.get("args"), names.get("kwargs"), list(cell.get_parameters()) if cell else ()]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, (tuple, list, dict)):
+            pending += value.values() if isinstance(value, dict) else value
+        else:
+            yield value
 
 
 def indivisible(function: _Function) -> _Function:

@@ -10,6 +10,9 @@ from ms_ops.testing.cases import Sample, tensors_in
 from tests_st.cases import BY_NAME
 from tests_st.distributed.grid import MESHES, Grid
 from tests_st.harness.jobs import Call, Gradient
+from tests_st.models.rotary import APPLY
+
+_BY_NAME = BY_NAME | {APPLY.name: APPLY}
 
 
 def _splits(text):
@@ -72,7 +75,7 @@ class Case:
 
     def cell(self):
         options = {"per_rank": True} if self.per_rank else {}
-        cell = getattr(ms_ops.nn, BY_NAME[self.operator].cell)(**self.settings, **options)
+        cell = getattr(ms_ops.nn, _BY_NAME[self.operator].cell)(**self.settings, **options)
         used = Grid(**{axis: size for axis, size in self.grid.sizes.items() if axis != "spare"})
         write = used.counts if self.form == "tuples" else used.layout
         sides = map(_splits, self.layouts.split("->"))
@@ -81,7 +84,7 @@ class Case:
     @cached_property
     def call(self):
         """The unsplit call, which knows the right answer."""
-        operator = BY_NAME[self.operator]
+        operator = _BY_NAME[self.operator]
         if self.per_rank:
             operator = replace(operator, reference=_one_call_each(operator.reference, self.grid.sizes[self.per_rank]))
         cell = self.cell() if self.form in ("tuples", "layouts") else None

@@ -11,6 +11,7 @@ from ms_ops.ops.nsa.cases import Packing
 from ms_ops.ops.rope.cases import forward
 from ms_ops.testing.cases import Random, Sample
 from tests_st.distributed.case import Case
+from tests_st.models.rotary import laid_out
 
 HALF, BRAIN = {"dtype": "float16"}, {"dtype": "bfloat16"}
 BNSD, TND = ((4, 4, 4, 4), (1, 1, 4, 4)), ((8, 4, 4), (8, 1, 4))
@@ -26,6 +27,15 @@ def rope(mesh, x, table, mode=0, shapes=BNSD, **options):
         f"{x}, {table}, {table} -> ({x.strip('()')})",
         **options,
     )
+
+
+def apply_rotary(mesh, layouts, table, heads=(2, 1), ids=None, form="tuples", **settings):
+    """In BSND, with a batch of 2 and 4 tokens."""
+    q, k = (laid_out("BSND", 2, 4, count, 4) for count in heads)
+    positions = {} if ids is None else {"position_ids": np.array(ids)}
+    sample = Sample(q=q, k=k, cos=Random(*table), sin=Random(*table), **positions, **settings)
+    outputs = ", ".join(f"({each.strip('() ')})" for each in layouts.split(",")[:2])
+    return Case("apply_rotary", sample, mesh, f"{layouts} -> {outputs}", form, graph="blocks")
 
 
 def add_n(mesh, split, **options):
@@ -118,7 +128,15 @@ CASES = [
     Case(
         "grouped_matmul", grouped([1, 2, 0, 3], 4, 6, spare=2), "pair", "dp -, (dp - -), (dp) -> (dp -)", per_rank="dp"
     ),
+    apply_rotary("pair_tp", "- - tp -, - - - -, (- -), (- -)", (4, 2), rotary_dim=4),  # fewer key heads than ranks
+    apply_rotary("pair", "- dp - -, (- dp - -), (- -), (- -)", (8, 2), rotary_start=-2),  # a longer table
+    apply_rotary(
+        "pair", "- dp - -, - dp - -, (- -), (- -), (- dp)", (3, 4), ids=[[0, 1, 2, 2], [2, 0, 1, 0]], sections=(1, 1)
+    ),
+    Case("l2_normalize", Sample(x=Random(4, 6), axis=0, epsilon=2.0, epsilon_mode="add"), "pair", "- dp -> (- dp)"),
     # 4 cards
+    apply_rotary("dp_tp", "- - dp+tp -, - - dp -, (- -), (- -)", (4, 4), (4, 2)),
+    apply_rotary("dp_sp", "dp sp - -, (dp sp - -), dp - -, (dp - -)", (2, 4, 4)),  # whole tables with a row per token
     rope("dp_tp", "dp tp - -", "(- - - -)"),
     rope("dp_sp", "dp - sp -", "- - sp -", 1, **HALF),
     rope("tp_sp", "sp tp -", "(sp - -)", 2, TND, form="layouts", **HALF),
@@ -132,6 +150,7 @@ CASES = [
     *data_parallel_moe("dp_ep", windows=True),
     # 8 cards
     rope("dp_tp_sp", "dp tp sp -", "- - sp -"),
+    apply_rotary("dp_tp_sp", "dp sp tp -, dp sp - -, (- -), (- -)", (6, 2), form="layouts", rotary_dim=4),
     rope("dp_tp_sp", "dp tp sp -", "(- - sp -)", 3, **HALF),
     rope("dp_tp_sp", "dp+sp tp -", "(dp+sp - -)", 1, TND, form="layouts", **HALF),
     rope("dp_tp_sp", "sp+dp tp -", "(sp+dp - -)", 2, TND, form="layouts"),

@@ -29,7 +29,7 @@ LAST_WORDS = "this rank fails on purpose"
 def eager_cases(cards):
     """`on_shards` belongs to Cells, and knows nothing of graphs."""
     of_cells = [case for case in cases_on(cards) if case.call.cell and not case.wrapper]
-    plain = [case for case in of_cells if case.graph == "semi_auto_parallel"]
+    plain = [case for case in of_cells if case.graph in ("semi_auto_parallel", "blocks")]
     return list({repr(each): each for case in plain for each in (replace(case, dtype=d) for d in FLOATS)}.values())
 
 
@@ -162,6 +162,32 @@ def unequal_windows_are_refused_on_every_rank(rank, cards):
         cell.on_shards(_floats([1, 2] * rank, rank, 2), _ints(range(16), 16))
 
 
+def a_split_sequence_takes_its_own_rows_of_a_longer_table(rank, cards):
+    cell, q = ms_ops.nn.ApplyRotary("TND").shard(((cards, 1, 1),)), _floats([1, 0] * 2, 2, 1, 2)
+    for rows in (2 * cards, 4 * cards):
+        cos = _floats(np.arange(rows).repeat(2), rows, 2)
+        assert _values(cell.on_shards(q, q, cos, cos * 0)) == [[[[2 * rank, 0]], [[2 * rank + 1, 0]]]] * 2
+    with pytest.raises(ValueError, match=f"a row for each of the {2 * cards} positions"):
+        cell.on_shards(q, q, cos[:3], cos[:3])
+    with pytest.raises(ValueError, match="equal shares of the sequence"):
+        cell.on_shards(q[: 1 + (rank > 0)], None, cos, cos)
+
+
+def one_key_head_without_a_strategy(rank, cards):
+    cell, table = ms_ops.nn.ApplyRotary("TND").shard(((1, cards, 1),)), _floats([1, 1], 1, 2)
+    own, shared = _floats([rank, 1], 1, 1, 2), _floats([3, 4], 1, 1, 2)
+    assert _values(cell.on_shards(own, shared, table * 0, table)) == [[[[-1, rank]]], [[[-4, 3]]]]
+    assert _values(_summed_gradients(cell.on_shards, (own, shared, table * 0, table), (1,))) == [[[[1, -1]]]]
+    assert _values(_summed_gradients(cell.on_shards, (own, own * 1, table * 0, table), (2,))) == [
+        [[cards * (cards - 1), 2 * cards]]
+    ]
+    d_cos = _summed_gradients(cell.on_shards, (own, shared, table * 0, table), (2,))
+    assert _values(d_cos) == [[[sum(range(cards)) + 3, cards + 4]]]
+    if cards == 4:
+        with pytest.raises(ValueError, match="only some ranks hold the same k"):
+            _summed_gradients(cell.on_shards, (own, shared * (1 + rank // 2), table * 0, table), (2,))
+
+
 def copies_keep_their_strategy(rank, cards):
     case = next(case for case in eager_cases(cards) if case.summed)
     check_case(case, rank, copy.deepcopy(case.call.cell))
@@ -190,6 +216,8 @@ PROGRAMS = [
     no_rank_has_tokens,
     every_token_goes_to_another_ranks_expert,
     unequal_windows_are_refused_on_every_rank,
+    a_split_sequence_takes_its_own_rows_of_a_longer_table,
+    one_key_head_without_a_strategy,
     copies_keep_their_strategy,
     control_misses_the_tables_sum,
     bad_splits_are_refused,
