@@ -1,15 +1,11 @@
 """The launches of a dropless dispatch and combine, forward and backward, and the bytes that they write."""
 
-import math
-
 import mindspore as ms
 import numpy as np
 import pytest
 
-from ms_ops._runtime.ascend.target import this_target
 from ms_ops.nn import MoeDispatcher
-from tests_st.ascend_sim.calls import recording
-from tests_st.features.table import compiled
+from tests_st.ascend.cost import bytes_written, launches_of_a_step
 
 # The widths of Qwen3-30B-A3B, with twice its experts. Every size that counts is in proportion to the tokens.
 TOKENS, HIDDEN, EXPERTS, TOPK = 32, 2048, 256, 8
@@ -18,46 +14,24 @@ MAP = (IDS[:, :, None] == np.arange(EXPERTS)).any(1)
 UNEQUAL_MAP = MAP.copy()  # with as many rows, so that their number does not give it away
 UNEQUAL_MAP[0, IDS[0, 0]], UNEQUAL_MAP[1, MAP[1].argmin()] = False, True
 ROUTINGS = {"ids": np.ascontiguousarray(IDS), "map": MAP, "unequal map": UNEQUAL_MAP}
-BYTES = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "int32": 4, "int64": 8}
 MAP_FUNCTIONS = {f"aclnnMoeToken{way}WithRoutingMap{grad}" for way in ("Permute", "Unpermute") for grad in ("", "Grad")}
 
 
-def bytes_written(call):
-    """Of every output, also those that CANN insists on and leaves alone."""
-    tensors = {name: each for name, each in call.arguments.items() if isinstance(each, dict) and "shape" in each}
-    outputs = [each for name, each in tensors.items() if name.lower().endswith(("out", "output", "ref"))]
-    outputs = outputs or call.arguments.get("outputs") or [[*tensors.values()][0 if "Inplace" in call.function else -1]]
-    return sum(math.prod(each["shape"]) * BYTES[each["dtype"]] for each in outputs)
-
-
 def launches_of(routing, mode):
-    """Without the size checks of a dynamic graph, which write nothing and start no kernel."""
     dispatcher = MoeDispatcher(EXPERTS)
 
     def round_trip(tokens, probs, routing):
         rows, _, routed = dispatcher.dispatch(tokens, routing)
         return dispatcher.combine(rows, routed, probs)
 
-    def step(tokens, probs, routing, upstream):
-        if mode == "jit":
-            return round_trip(tokens, probs, routing), gradient(tokens, probs, routing, upstream)[:2]
-        return gradient(tokens, probs, routing, upstream)
-
-    gradient = ms.ops.GradOperation(get_all=True, sens_param=True)(round_trip)
     tokens, probs = ms.Tensor(np.ones((TOKENS, HIDDEN)), ms.bfloat16), ms.Tensor(np.ones(routing.shape), ms.float32)
-    run, arguments = compiled(step, mode), (tokens, probs, ms.Tensor(routing), tokens.copy())
-    run(*arguments)
-    with recording() as log:
-        run(*arguments)
-    return [call for call in log if bytes_written(call)]
+    return launches_of_a_step(round_trip, [tokens, probs], [ms.Tensor(routing)], tokens.copy(), mode)
 
 
 @pytest.mark.parametrize(
     ("routing", "mode"), [*((name, "pynative") for name in ROUTINGS), ("ids", "jit"), ("map", "jit")]
 )
 def test_twelve_launches_and_two_and_a_half_times_the_rows(routing, mode):
-    if this_target().chip == "950":
-        pytest.skip("950 takes detours for the EP forms")
     launches = launches_of(ROUTINGS[routing], mode)
     names, written = [call.function for call in launches], sum(map(bytes_written, launches))
     print(len(names), written / (IDS.size * HIDDEN * 2), names)

@@ -10,10 +10,12 @@ from ms_ops.nn import MoeDispatcher
 from ms_ops.ops.moe.cases import Routing
 from ms_ops.ops.moe_top_k.cases import routed
 from ms_ops.ops.nsa.cases import Packing
+from ms_ops.ops.rope.cases import forward
 from tests_st.ascend_sim.calls import recording
 from tests_st.cases import BY_NAME, OPERATORS
 from tests_st.harness.jobs import Gradient, calls
 from tests_st.harness.running import check
+from tests_st.models import rotary
 
 _RANDOM = np.random.default_rng(0)
 
@@ -42,6 +44,8 @@ if __name__ == "__main__":
     packing = Packing((16,))
     jobs += calls(BY_NAME["nsa_compress"], [packing.forward()], ["float16"])
     jobs += calls(BY_NAME["nsa_compress_grad"], [packing.backward()], ["float16"])
+    jobs += calls(BY_NAME["rotary_position_embedding"], [forward((3, 2, 64), (3, 1, 64), mode=3)], ["float16"])
+    jobs += calls(rotary.APPLY, [rotary.sample("TND", (3, 4), mode="interleave", table_dtype="float32")], ["float16"])
     # Only their gradients, or inner operators, reach the other functions.
     for name, samples in {"swiglu": [], "rms_norm": [], "moe_top_k": [routed(4, 6, 2)]}.items():
         jobs += map(Gradient, calls(BY_NAME[name], [BY_NAME[name].typical, *samples], ["float32"]))
