@@ -85,6 +85,14 @@ def _is_compact(rows: Tensor, sorted_indices: Tensor, kept: Tensor) -> bool:
     return 0 < sizes[0] == sizes[1] < sizes[2] * sizes[3] and sizes[1] % sizes[2] == 0
 
 
+def _weights(probs: Tensor | None, kept: Tensor, fillers: int) -> Tensor:
+    """A matrix with a row for each token and filler."""
+    weights = mint.ones((kept.shape[0], choices_per_token(kept)), dtype=float32) if probs is None else probs
+    if weights.ndim == 1:
+        weights = reshape(_in_float32(weights), (kept.shape[0], 1))
+    return add_filler_rows(weights, fillers) if fillers else weights
+
+
 def from_rows(rows: Tensor, routed: Routed, probs: Tensor | None, settings: Settings, window: Window = None) -> Tensor:
     """Gives each token the sum of its rows, weighted by `probs`."""
     sorted_indices, kept = routed
@@ -95,14 +103,11 @@ def from_rows(rows: Tensor, routed: Routed, probs: Tensor | None, settings: Sett
             return permute_grad(rows, sorted_indices, rows.shape[0] // kept.shape[0])
         return unpermute_with_map(rows, sorted_indices, kept, probs)
 
-    weights = mint.ones((kept.shape[0], topk), dtype=float32) if probs is None else probs
-    if weights.ndim == 1:
-        weights = reshape(_in_float32(weights), (kept.shape[0], 1))
     fillers = -(-filler_slots // topk) if filler_slots else 0
-    if fillers:
-        weights = add_filler_rows(weights, fillers)
-    if window is None:
-        combined = unpermute(rows, sorted_indices, weights)
+    if window is not None:
+        combined = unpermute_with_ep(rows, sorted_indices, _weights(probs, kept, fillers), topk, window)
+    elif probs is None and not library.is_compiling():  # This one saves no rows for the backward pass.
+        combined = permute_grad(rows, sorted_indices, topk)
     else:
-        combined = unpermute_with_ep(rows, sorted_indices, weights, topk, window)
+        combined = unpermute(rows, sorted_indices, _weights(probs, kept, fillers))
     return add_filler_rows(combined, -fillers) if fillers else combined

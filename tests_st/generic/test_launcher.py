@@ -133,6 +133,21 @@ def test_x_is_saved_only_for_the_gradient_of_the_tables():
         ms.grad(rotated_and_then_overwritten, (0, 1))(x, ones(1, 1, 2))
 
 
+def combined_and_then_overwritten(tokens, probs):
+    dispatcher = ms_ops.nn.MoeDispatcher(2)
+    rows, _, routed = dispatcher.dispatch(tokens, Tensor([[0, 1], [1, -1]], ms.int32))
+    rows = rows * 1
+    combined = dispatcher.combine(rows, routed, probs)
+    rows.copy_(rows + 1)
+    return combined
+
+
+def test_rows_are_saved_only_if_they_are_combined_with_probs():
+    assert ms.grad(combined_and_then_overwritten)(ones(2, 1), None).asnumpy().tolist() == [[2], [1]]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        ms.grad(combined_and_then_overwritten, (0, 1))(ones(2, 1), ones(2, 2))
+
+
 def test_a_result_of_constants_needs_no_gradient():
     def loss(x):
         wanted.extend(library.needs_gradient(ms_ops.tensor_move(each)) for each in (ones(2), x))

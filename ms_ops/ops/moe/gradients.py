@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from mindspore import Tensor, ops
 
+from ... import library
 from ..add_n import local_add_n
-from ..shapes import choices_per_token, has_bytes
+from ..shapes import choices_per_token, has_bytes, reshape
 from . import operators, with_ep
-from .operators import permute_grad, unpermute, unpermute_grad
+from .operators import permute, permute_grad, unpermute, unpermute_grad
 from .with_ep import permute_with_ep, permute_with_ep_grad, probs_by_slot, unpermute_with_ep, unpermute_with_ep_grad
 
 Gradients = tuple[Tensor | None, ...]
@@ -23,7 +24,13 @@ def _of_permute(d_rows: Tensor, indices: Tensor, sorted_indices: Tensor) -> Grad
 @operators.moe_token_permute_grad.backward
 def _of_permute_grad(gradient: Tensor, permuted_grad: Tensor, sorted_indices: Tensor, num_topk: int) -> Gradients:
     every_row = (0, permuted_grad.shape[0])
-    return unpermute_with_ep_grad(gradient, sorted_indices, permuted_grad, None, num_topk, every_row)[0], None
+    if library.is_compiling():
+        return unpermute_with_ep_grad(gradient, sorted_indices, permuted_grad, None, num_topk, every_row)[0], None
+    # An eager call has not saved the rows. Sorting a permutation's values puts each slot in the row that it names.
+    as_experts = reshape(sorted_indices, (gradient.shape[0], num_topk))
+    if every_row[1] == 0:  # which permute would take for all
+        return permute_with_ep(gradient, as_experts, None, every_row)[0], None
+    return permute(gradient, as_experts, every_row[1])[0], None
 
 
 @operators.moe_token_unpermute.backward

@@ -60,7 +60,7 @@ def moe_token_permute(
 @library.operator(
     "ms_ops::moe_token_permute_grad",
     rule,
-    inputs={"permuted_grad": MATRIX, "sorted_indices": SORTED},
+    inputs={"permuted_grad": Input(dtypes=FLOATS, ranks=[2], saved_for=[]), "sorted_indices": SORTED},
     outputs={"d_tokens": Output()},
     settings=settings("num_topk"),
     check=check,
