@@ -40,6 +40,7 @@ def test_it_passes_and_covers_every_operator():
     names |= {f"rotary_position_embedding {mode}" for mode in ("half", "interleave", "quarter", "interleave-half")}
     labels = {name + where for name in names for where in ("", " in a float16 model", " in a float32 model")}
     labels |= {"tensor_move of 400 KB", "add_n of one tensor of 400 KB"}
+    labels |= {"rotary_position_embedding of 64 channels in mode 3"}
     labels |= {f"nsa_compress {side} the repeat limit" for side in ("within", "past")}
     assert set(verdicts) == {f"{label}, {mode}" for label in labels for mode in (*MODES, FALLBACK)}
     assert facts["eager calls"] == "the launcher"

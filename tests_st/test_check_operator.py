@@ -340,13 +340,22 @@ def test_softmax_over_a_split_axis_is_caught():
         testing.check_operator(softmax("...", "h"), [{"x": normal(2, 3, 5)}])
 
 
-def test_a_split_that_spoils_only_a_gradient_is_caught():
+def test_an_output_that_every_rank_computes_is_accepted():
     @declare("x[b h], bias[b] -> y[b h], same[b]", independent=["h"])
     def passing_on(x: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         return x * 2, bias * 1
 
-    with fails("splits", "the gradient of bias"):
-        testing.check_operator(passing_on, [{"x": normal(2, 4), "bias": normal(2)}])
+    testing.check_operator(passing_on, [{"x": normal(2, 4), "bias": normal(2)}], **EAGER)
+
+
+def test_a_split_that_spoils_only_a_gradient_is_caught():
+    @declare("x[b h] -> y[b h]", split=["h"])
+    def doubled(x: Tensor) -> Tensor:
+        slope = x.shape[1] / 2  # right for the whole width alone
+        return x * slope + ops.stop_gradient(x * (2 - slope))
+
+    with fails("splits", "the gradient of x"):
+        testing.check_operator(doubled, [{"x": normal(2, 4)}])
 
 
 @pytest.mark.parametrize("is_right", [True, False])

@@ -72,6 +72,8 @@ def to_float(dtype):
             source = call.operator.output_dtypes[at]
             if source in ("int32", "float32"):
                 return source
+            if call.dtypes[at] == "int8":
+                return "int8"
             if mode == "jit":  # MindSpore has cast the model's own arguments.
                 return dtype
             if call.operator.name == "tensor_move":
