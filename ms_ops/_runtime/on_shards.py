@@ -18,7 +18,7 @@ from .._core.schema import DIFFERENTIABLE, Declaration
 from .._core.settings import parse_settings
 from .._core.sharding import Sharding, shard
 from .._core.splits import split_dims
-from .._core.strategy import Strategy
+from .._core.strategy import Entry, Strategy
 from . import dtensors
 from .casting import shielded
 from .collectives import group_of, world
@@ -150,12 +150,26 @@ def _with_whole_tensors_stated(
     return None
 
 
+def _without_splits_of_ones(local: Call, strategy: Strategy) -> Strategy:
+    """A shard of size 1 looks broadcast. So its stated split is checked against the whole call, and not this one."""
+
+    def cleared(name: str, entry: Entry) -> Entry:
+        dims = local.rule.dims[name] if name in local.inputs else ()
+        if entry is None or len(entry) != len(dims):
+            return entry
+        unsplit = () if strategy.mesh else 1
+        return tuple(unsplit if dim == 1 else split for dim, split in zip(dims, entry, strict=True))
+
+    names = itertools.chain((each.name for each in local.declared_inputs), itertools.repeat(""))
+    return strategy._replace(inputs=tuple(map(cleared, names, strategy.inputs)))
+
+
 def _check_equal_windows(local: Call, strategy: Strategy, rank: int, cards: int) -> None:
     """A rank finds its window from its own length, so with unequal lengths it would silently take the wrong rows."""
     dim = local.rule.windowed
     if not dim or dim in local.derived_dims():
         return
-    mesh, _, windows = split_dims(local, strategy)
+    mesh, _, windows = split_dims(local, _without_splits_of_ones(local, strategy))
     if windows:
         parts = all_parts(Tensor([local.sizes[dim]]), mesh.filling(local.operator.label, cards), rank, windows)
         lengths = [each.item() for each in parts]
@@ -179,6 +193,9 @@ def _telling_call(local: Call, tensors: Sequence[object], strategy: Strategy) ->
     ]
     if not unclear:
         return local
+    problem = f"a shard of size 1 does not show whether {unclear[0]} is split or broadcast. Give its strategy."
+    if _without_splits_of_ones(local, strategy) != strategy:
+        local.refuse(problem)
     (rank, cards), (mesh, axes, _) = world(), split_dims(local, strategy)
     splitting = tuple(name for name in mesh.names if any(name in split for split in axes.values()))
     if not splitting:
@@ -190,7 +207,7 @@ def _telling_call(local: Call, tensors: Sequence[object], strategy: Strategy) ->
         is_broadcast = any(1 in call.rule.dims[name] for name in unclear)
         if not is_broadcast or all(call.sizes.get(dim) != 1 for dim, split in axes.items() if split):
             return call
-    local.refuse(f"a shard of size 1 does not show whether {unclear[0]} is split or broadcast. Give its strategy.")
+    local.refuse(problem)
 
 
 def _global_call(local: Call, strategy: Strategy) -> Call:
@@ -204,7 +221,7 @@ def _global_call(local: Call, strategy: Strategy) -> Call:
     if left_out := [name for name in local.inputs if name not in stated]:
         # A shard's size does not say whether the whole divides, so it must not decide.
         sizes = {dim: size for dim, size in local.sizes.items() if dim not in local.rule.within}
-        mesh, axes, _ = split_dims(replace(local, sizes=sizes), strategy)
+        mesh, axes, _ = split_dims(replace(local, sizes=sizes), _without_splits_of_ones(local, strategy))
         for name in left_out:
             parts[name] = [mesh.parts(axes.get(str(dim), ())) for dim in local.rule.dims[name]]
 

@@ -136,7 +136,7 @@ CASES = [
     Case("l2_normalize", Sample(x=Random(4, 6), axis=0, epsilon=2.0, epsilon_mode="add"), "pair", "- dp -> (- dp)"),
     # 4 cards
     apply_rotary("dp_tp", "- - dp+tp -, - - dp -, (- -), (- -)", (4, 4), (4, 2)),
-    apply_rotary("dp_sp", "dp sp - -, (dp sp - -), dp - -, (dp - -)", (2, 4, 4)),  # whole tables with a row per token
+    apply_rotary("dp_sp", "dp sp - -, (dp sp - -), dp - -, dp - -", (2, 4, 4)),  # whole tables with a row per token
     rope("dp_tp", "dp tp - -", "(- - - -)"),
     rope("dp_sp", "dp - sp -", "- - sp -", 1, **HALF),
     rope("tp_sp", "sp tp -", "(sp - -)", 2, TND, form="layouts", **HALF),
