@@ -1,6 +1,6 @@
 """Launches and bytes written, forward and backward at real widths, beside MindSpore's operators. `-s` prints them."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import mindspore as ms
@@ -10,6 +10,7 @@ from mindspore import mint, ops
 from mindspore.ops.auto_generate import gen_ops_prim
 
 import ms_ops
+from ms_ops._runtime.ascend.target import this_target
 from ms_ops.ops.private_primitives import split_into_copies
 from tests_st.ascend.cost import bytes_written, launches_of_a_step
 
@@ -126,10 +127,22 @@ def test_interleaved_rope_with_a_thousand_rows_for_each_position(layout, table, 
 
 
 def test_add_n_offers_the_plain_call():
-    def total(add):
-        return cost(lambda *terms: add(terms), [ones(TOKENS, 4096)], [ones(TOKENS, 4096)] * 3, "pynative")
+    def total(add, mode="pynative"):
+        def of_four(a, b, c, d):
+            return add((a, b, c, d))
 
-    assert_no_dearer("add_n with round_once=False", total(partial(ms_ops.add_n, round_once=False)), total(ops.addn))
+        return cost(of_four, [ones(TOKENS, 4096)], [ones(TOKENS, 4096)] * 3, mode)
+
+    def plain(terms):
+        return ms_ops.add_n(terms, round_once=False)
+
+    def one_by_one(terms):
+        return reduce(mint.add, terms)
+
+    # Eagerly, MindSpore's AddN keeps memory for each shape, and 950 has no aclnnAddN to call in its place.
+    eagerly = one_by_one if this_target().chip == "950" else ops.addn
+    assert_no_dearer("add_n with round_once=False", total(plain), total(eagerly))
+    assert_no_dearer("the same under jit", total(plain, "jit"), total(ops.addn, "jit"))
     exact = total(ms_ops.add_n)
     print(f"add_n: ours {exact}")
     assert exact.launches <= 8 and exact.bytes <= 15

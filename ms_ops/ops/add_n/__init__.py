@@ -30,8 +30,8 @@ def add_n(tensors: Sequence[Tensor], *, round_once: bool = True) -> Tensor:
     Args:
         tensors: A tuple or list of one or more tensors with one shape, of rank 0 to 8, and one dtype: float32,
             float16, bfloat16, int32 or int64.
-        round_once: False lets Ascend round after each addition, as `ops.addn` does, which takes one launch and no
-            float32 copies. The CPU rounds once either way.
+        round_once: False lets Ascend round after each addition, as `ops.addn` does, which saves the float32
+            copies. The CPU rounds once either way.
 
     Returns:
         The sum, with that shape and dtype.
@@ -49,7 +49,7 @@ def add_n(tensors: Sequence[Tensor], *, round_once: bool = True) -> Tensor:
     if len(tensors) == 1:
         return mint.clone(tensors[0])
     # Eagerly, MindSpore would keep memory for each shape that its AddN sees.
-    return ops.addn(tensors) if library.is_compiling() or not round_once else functools.reduce(mint.add, tensors)
+    return ops.addn(tensors) if library.is_compiling() else functools.reduce(mint.add, tensors)
 
 
 local_add_n = add_n.local()
