@@ -60,7 +60,8 @@ def test_prototypes_are_canns():
     ours = prototypes.prototypes()
     assert len(ours) >= 12
     theirs = json.loads(shared("aclnn_signatures.json").read_text())["ops"]
-    assert all("WithRoutingMap" in name for name in ours.keys() - theirs.keys())  # which that file does not have
+    not_in_the_file = {name for name in ours if "WithRoutingMap" in name} | {"aclnnMoeFinalizeRoutingV2Grad"}
+    assert ours.keys() - theirs.keys() == not_in_the_file
     for name, parameters in ((name, ours[name]) for name in ours.keys() & theirs.keys()):
         assert parameters == [f"{parameter['ctype']} {parameter['name']}" for parameter in theirs[name]["params"]]
         assert prototypes.header_path(name) == theirs[name]["header"]

@@ -24,7 +24,7 @@ FUNCTIONS = {
         "MoeTokenUnpermuteWithRoutingMapGrad": ONLY_REPEATABLE,
     },
     "950": {
-        **dict.fromkeys(["RotaryPositionEmbedding", *PLAIN_MOE], BOTH),
+        **dict.fromkeys(["RotaryPositionEmbedding", "MoeFinalizeRoutingV2Grad", *PLAIN_MOE], BOTH),
         "RotaryPositionEmbeddingGrad": ONLY_REPEATABLE,
     },
 }
@@ -50,7 +50,8 @@ def printed(run):
 
 
 def test_every_bound_function_has_a_verdict():
-    assert {f"aclnn{name}" for name in [*FUNCTIONS["910B"], "InplaceCopy"]} == set(prototypes.prototypes())
+    judged = [*FUNCTIONS["910B"], *FUNCTIONS["950"], "InplaceCopy"]
+    assert {f"aclnn{name}" for name in judged} == set(prototypes.prototypes())
 
 
 @pytest.mark.parametrize("soc", FUNCTIONS)

@@ -20,10 +20,10 @@ def detour(name, dtype, shapes, settings):
     ("name", "dtype", "x", "table", "on_a2"),
     [
         ("dx", "float32", (2, 32, 128, 128), (2, 1, 1, 128), None),
-        ("dx", "float32", (2, 17, 241, 128), (2, 1, 1, 128), "tables expanded"),
+        ("dx", "float32", (2, 17, 241, 128), (2, 1, 1, 128), "tables repeated"),
         ("dx", "float32", (None, 17, 241, 128), (None, 1, 1, 128), "tables expanded"),
         ("dx", "bfloat16", (2, 64, 128, 128), (2, 1, 1, 128), None),
-        ("dx", "bfloat16", (2, 65, 128, 128), (2, 1, 1, 128), "tables expanded"),
+        ("dx", "bfloat16", (2, 65, 128, 128), (2, 1, 1, 128), "tables repeated"),
         ("dx", "float32", (2, 33, 256, 96), (2, 1, 1, 96), None),
         ("dx", "float32", (2, 631, 832), (2, 1, 832), None),
         ("dx", "float32", (2, 632, 832), (2, 1, 832), "tables expanded"),

@@ -76,7 +76,7 @@ def to_float(dtype):
                 return "int8"
             if mode == "jit":  # MindSpore has cast the model's own arguments.
                 return dtype
-            if call.operator.name == "tensor_move":
+            if call.operator.name == "tensor_move" or call.dtypes[0] == "int8":  # No ordinary tensor is cast.
                 return call.dtypes[at]
             return "float32" if source in PRECISE else dtype
 

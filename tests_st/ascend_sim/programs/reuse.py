@@ -56,6 +56,7 @@ def small_calls():
         "MoeTokenPermuteGrad": (x, order, 1, False, y),
         "MoeTokenUnpermute": (x, order, None, False, None, y),
         "MoeTokenUnpermuteGrad": (x, x, order, None, False, None, y, z),
+        "MoeFinalizeRoutingV2Grad": (x, order, None, None, None, None, 0, 0, 0, 0, y, z),
         "MoeTokenPermuteWithEp": (x, order, None, window, 0, False, y, rows(0, 0), z),
         "MoeTokenPermuteWithEpGrad": (x, order, None, 1, window, False, y, z),
         "MoeTokenUnpermuteWithEp": (x, order, None, 1, window, False, None, y),
