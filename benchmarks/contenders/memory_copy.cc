@@ -42,16 +42,18 @@ void CopyInPieces(char *target, const char *source, size_t bytes, size_t threads
 }
 
 char XorOf(const char *source, size_t bytes) {
-  using Line = char __attribute__((vector_size(kLine), aligned(1), may_alias));
-  Line lines{};
+  // A vector wider than the processor's would be kept in memory, and be slower than the reading.
+  using Quarter = char __attribute__((vector_size(kLine / 4), aligned(1), may_alias));
+  Quarter quarters{};
   size_t at = 0;
   for (; at + kLine <= bytes; at += kLine) {
     if (at % kPage == 0) __builtin_prefetch(source + at + 4 * kPage);
     __builtin_prefetch(source + at + kPage);
-    lines ^= *reinterpret_cast<const Line *>(source + at);
+    const Quarter *line = reinterpret_cast<const Quarter *>(source + at);
+    quarters ^= line[0] ^ line[1] ^ line[2] ^ line[3];
   }
   char result = 0;
-  for (size_t lane = 0; lane < kLine; ++lane) result ^= lines[lane];
+  for (size_t lane = 0; lane < sizeof(Quarter); ++lane) result ^= quarters[lane];
   for (; at < bytes; ++at) result ^= source[at];
   return result;
 }
