@@ -44,6 +44,7 @@ def jobs(most_tokens: int) -> dict[str, Job]:
     ours, native = our_operators(), native_operators()
     experts = on_device(Tensor(np.arange(most_tokens).reshape(-1, 1) % EXPERTS, ms.int32))
     probs, table, weight, scratch = ones(most_tokens, 1), ones(most_tokens, 2), ones(16, 1), ones(1)
+    matrices, group_sizes = ones(1, 16, 1), on_device(Tensor([16], ms.int64))
     with_capacity = ms_ops.nn.MoeDispatcher(EXPERTS, capacity=4)
 
     def both(other_axes: tuple[int, ...], step: Callable[..., Any]) -> Job:
@@ -92,6 +93,12 @@ def jobs(most_tokens: int) -> dict[str, Job]:
             (1, 16),
             compressed(ms_ops.nsa_compress),
             compressed(lambda *given, actual_seq_len: nsa(*given, actual_seq_len)),
+        ),
+        "swiglu": Job((2,), ms_ops.swiglu, ops.swiglu),
+        "rms_norm": Job((1,), lambda x: ms_ops.rms_norm(x, scratch), lambda x: ops.rms_norm(x, scratch)[0]),
+        "moe_top_k": Job((2,), lambda x: ms_ops.moe_top_k(x, 1)[0], lambda x: mint.topk(mint.softmax(x, 1), 1)[0]),
+        "grouped_matmul": Job(
+            (16,), lambda x: ms_ops.grouped_matmul(x, matrices, group_sizes), lambda x: mint.matmul(x, weight)
         ),
         "apply_rotary": both((2,), rotary),
         "MoeDispatcher": both((1,), dispatched),
