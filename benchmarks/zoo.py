@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 MODELS = ("Llama", "Qwen3-MoE")
 _WARM_UP_STEPS = 2
@@ -34,13 +34,17 @@ def _build(model: str, is_on: bool, size: dict[str, int]) -> float:
     return [_worker["step"]()["loss"].item() for _ in range(_WARM_UP_STEPS)][-1]
 
 
-def _step() -> tuple[float, float]:
-    """Milliseconds, and the peak resident MiB so far. MindSpore keeps no count of its own on the CPU."""
+class _Cost(NamedTuple):
+    milliseconds: float
+    peak_mib: float  # resident, so far: MindSpore keeps no count of its own on the CPU
+
+
+def _step() -> _Cost:
     start = time.perf_counter()
     _worker["step"]()
     elapsed = time.perf_counter() - start
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return elapsed * 1e3, resident / 2**10
+    return _Cost(milliseconds=elapsed * 1e3, peak_mib=resident / 2**10)
 
 
 def _compare(model: str, size: dict[str, int], steps: int) -> None:
@@ -52,16 +56,21 @@ def _compare(model: str, size: dict[str, int], steps: int) -> None:
         if not abs(loss_on - loss_off) < 1e-4:
             raise SystemExit(f"{model}: the loss is {loss_on} with the adapter and {loss_off} without")
         rounds = [{name: worker.submit(_step).result() for name, worker in workers.items()} for _ in range(steps)]
-    for name in workers:
-        median = statistics.median(each[name][0] for each in rounds)
-        ratio = statistics.median(each[name][0] / each["off"][0] for each in rounds)
-        print(f"{model:<10} {name:<8} {median:>8.1f} {ratio:>7.3f} {rounds[-1][name][1]:>9.0f}", flush=True)
+    times = {name: sorted(each[name].milliseconds for each in rounds) for name in workers}
+    # On a shared host half of the steps may stall, and then a median falls on either side by chance.
+    quartiles = {name: times[name][steps // 4] for name in workers}
+    for name, quartile in quartiles.items():
+        print(
+            f"{model:<10} {name:<8} {quartile:>8.1f} {quartile / quartiles['off']:>7.3f} "
+            f"{statistics.mean(times[name]):>8.1f} {rounds[-1][name].peak_mib:>9.0f}",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, help="default: both")
-    defaults = {"steps": 30, "batch": 16, "length": 64, "head": 32, "layers": 2, "feed_forward": 128}
+    defaults = {"steps": 100, "batch": 16, "length": 64, "head": 32, "layers": 2, "feed_forward": 128}
     for name, default in defaults.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default, help=f"default: {default}")
     size = vars(parser.parse_args())
@@ -70,8 +79,8 @@ def main() -> None:
         parser.error("every number must be at least 1")
     steps = size.pop("steps")
 
-    print(f"float32, graph mode, forward and backward, median of {steps} steps; {size}")
-    print(f"{'model':<10} {'adapter':<8} {'step ms':>8} {'/ off':>7} {'peak MiB':>9}")
+    print(f"float32, graph mode, forward and backward, lower quartile of {steps} steps; {size}")
+    print(f"{'model':<10} {'adapter':<8} {'step ms':>8} {'/ off':>7} {'mean ms':>8} {'peak MiB':>9}")
     with tempfile.TemporaryDirectory() as logs:
         os.environ.update(LOCAL_DEFAULT_PATH=logs, GLOG_v="3")
         for name in [model] if model else MODELS:
