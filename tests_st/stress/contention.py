@@ -1,10 +1,16 @@
-"""Prints the total rate of calls when one process, and then four, run on two cores with two threads each."""
+"""Prints the total rate of calls when one process, and then four, run on two cores with two threads each.
 
+MindSpore's own `mint.neg` is the control, because its idle threads spin whoever made the call.
+"""
+
+import collections
+import itertools
 import multiprocessing
 import os
 import time
 
 PROCESSES, SECONDS, ROUNDS = 4, 1.0, 5
+OPERATORS = ("RoPE", "mint.neg")
 
 
 def work(index, barrier, results):
@@ -15,14 +21,16 @@ def work(index, barrier, results):
 
     ms.set_device("CPU")
     x, table = (ms.Tensor(np.ones((batch, 512, 128), np.float32)) for batch in (32, 1))
-    ms_ops.rotary_position_embedding(x, table, table).asnumpy()
-    for crowd in (1, PROCESSES) * ROUNDS:
+    call_of = {"RoPE": lambda: ms_ops.rotary_position_embedding(x, table, table), "mint.neg": lambda: ms.mint.neg(x)}
+    for call in call_of.values():
+        call().asnumpy()
+    for _, name, crowd in itertools.product(range(ROUNDS), OPERATORS, (1, PROCESSES)):
         barrier.wait(timeout=300)
         calls, start = 0, time.perf_counter()
         while index < crowd and time.perf_counter() - start < SECONDS:
-            ms_ops.rotary_position_embedding(x, table, table).asnumpy()
+            call_of[name]().asnumpy()
             calls += 1
-        results.put((crowd, calls / (time.perf_counter() - start) if calls else 0))
+        results.put((name, crowd, calls / (time.perf_counter() - start) if calls else 0))
 
 
 def main():
@@ -35,14 +43,18 @@ def main():
     ]
     for worker in workers:
         worker.start()
-    rates = [results.get(timeout=300) for _ in range(2 * ROUNDS * PROCESSES)]
+    totals = collections.defaultdict(float)
+    for _ in range(2 * len(OPERATORS) * ROUNDS * PROCESSES):
+        name, crowd, rate = results.get(timeout=300)
+        totals[name, crowd] += rate / ROUNDS
     for worker in workers:
         worker.join()
-    alone, together = (sum(rate for crowd, rate in rates if crowd == size) / ROUNDS for size in (1, PROCESSES))
-    print(
-        f"RoPE on 8 MiB, {len(cpus)} cores: one process makes {alone:.0f} calls/s, and {PROCESSES} make "
-        f"{together:.0f} in all ({together / alone:.2f} times as many)"
-    )
+    for name in OPERATORS:
+        alone, together = totals[name, 1], totals[name, PROCESSES]
+        print(
+            f"{name} on 8 MiB, {len(cpus)} cores: one process makes {alone:.0f} calls/s, and {PROCESSES} make "
+            f"{together:.0f} in all ({together / alone:.2f} times as many)"
+        )
 
 
 if __name__ == "__main__":
