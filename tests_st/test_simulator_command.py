@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -97,6 +98,22 @@ def test_a_rank_that_dies_is_named_and_leaves_no_process(waited):
     assert "rank 1 was ended by SIGKILL" in run.stderr
     assert len(pids) >= 5  # Two ranks, their workers and the scheduler.
     assert not list(filter(psutil.pid_exists, pids))
+
+
+def test_ranks_exit_cleanly_when_their_receiving_threads_lag(tmp_path):
+    library = tmp_path / "liblagging.so"
+    flags = "-shared -fPIC -Wall -Wextra -Werror".split()
+    subprocess.run(["c++", *flags, PROGRAMS / "lagging_receiver.cc", "-ldl", "-o", library], check=True, timeout=120)
+    (tmp_path / "script.py").write_text(
+        "import ctypes, mindspore.communication\n"
+        "mindspore.set_device('Ascend')\n"
+        "mindspore.communication.init()\n"
+        "ctypes.c_bool.in_dll(ctypes.CDLL(None), 'lagging').value = True\n"
+    )
+    environment = {**ENVIRONMENT, "LD_PRELOAD": str(library)}
+    run = python("-m", "ms_ops.sim", "--timeout=180", "--cards=2", "script.py", cwd=tmp_path, environment=environment)
+    assert_succeeded(run)
+    assert "[rank 0] lagged" in run.stdout and "[rank 1] lagged" in run.stdout
 
 
 def test_a_single_rank_that_dies_is_named(tmp_path):

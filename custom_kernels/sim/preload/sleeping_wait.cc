@@ -1,16 +1,14 @@
 // Preloaded, so that a rank that waits for another leaves the cores to it.
 //
 // A simulated operator or collective runs inside its launch, and MindSpore waits for its launch queues by spinning.
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
-#include <cstdlib>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <unordered_map>
+
+#include "original.h"
 
 namespace {
 
@@ -18,13 +16,7 @@ constexpr std::chrono::microseconds kYieldFor(200), kLongestNap(5000);
 
 template <class T>
 T* Find(const char* symbol) {
-  static void* const library = dlopen("libmindspore_runtime_pipeline.so", RTLD_LAZY | RTLD_NOLOAD);
-  void* const found = library ? dlsym(library, symbol) : nullptr;
-  if (!found) {
-    std::fprintf(stderr, "ms_ops.sim: this MindSpore has no %s\n", symbol);
-    std::abort();
-  }
-  return reinterpret_cast<T*>(found);
+  return Original<T>("libmindspore_runtime_pipeline.so", symbol);
 }
 
 // A thread waits only for the queues of a higher level, which come later in the pipeline than its own.
